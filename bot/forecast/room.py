@@ -1,11 +1,11 @@
 """A cluster's room, as planned jobs take it and give it back. The engine places each, on the nodes as they will be."""
 
 import math
-from bisect import bisect_left, insort
+from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter, itemgetter
 from typing import NamedTuple, Self
 
@@ -24,9 +24,12 @@ from bot.model.units import GIB
 _EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so that a plan is the same on any machine
 _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
 _MOST_TRIES_TO_BOOK = 12
+_NODES_TRIED_FIRST = 16  # of thousands that may come free together
 _MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
 _MOST_PLAIN_NODES = 16  # of each kind
 _LIMIT = attrgetter("limit_ends")
+
+_Roomy = dict[str, Sequence[Member]]  # nodes that could take a member, each with the members that must be gone first
 
 
 class Waiter(Struct, frozen=True, gc=False):
@@ -135,7 +138,7 @@ class Room:
         # These last for one round, in which room only shrinks.
         self._bookings: dict[str, float] = {}  # by node: from when it is kept for a job that waits
         self._booked_in_line: Counter[str] = Counter()
-        self._roomy: dict[int, list[str]] = {}  # the nodes that may have so many GPUs vacant
+        self._roomy: dict[int, _Roomy] = {}  # the nodes that have so many GPUs vacant
         self._refused: set[Hashable] = set()  # the kinds of job that found no room
 
     @property
@@ -156,25 +159,28 @@ class Room:
         self.effort += 1
         least = waiter.least_on_a_node
         if least not in self._roomy:
-            self._roomy[least] = [name for name, gpus in self._vacant.items() if gpus >= least]
+            self._roomy[least] = {name: () for name, gpus in self._vacant.items() if gpus >= least}
             self.effort += len(self._vacant) // 10
         members = self._members_now(waiter, now) if self._roomy[least] else ()
         if not members:
             return None
         self._booked_by_scheduler.discard(waiter.id)
         self._move(members, +1)
+        for gpus, roomy in self._roomy.items():
+            for member in members:
+                if self._vacant.get(member.node, 0) < gpus:
+                    roomy.pop(member.node, None)
         runner = Runner(now + waiter.lasts, waiter.id, now + waiter.limit, members)
         if self.backfills:
             insort(self._by_limit, runner, key=_LIMIT)
         return runner
 
-    def give_back(self, runner: Runner) -> None:
-        self._move(runner.members, -1)
+    def give_back(self, runners: Sequence[Runner]) -> None:
+        for runner in runners:
+            self._move(runner.members, -1)
         if self.backfills:
-            place = bisect_left(self._by_limit, runner.limit_ends, key=_LIMIT)
-            while self._by_limit[place] is not runner:
-                place += 1
-            del self._by_limit[place]
+            ended = set(map(id, runners))
+            self._by_limit = [runner for runner in self._by_limit if id(runner) not in ended]
 
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))
@@ -236,12 +242,12 @@ class Room:
         alike = least, end, is_booked, waiter.demands
         if alike in self._refused:
             return ()
-        names = self._roomy[least] = [name for name in self._roomy[least] if self._vacant.get(name, 0) >= least]
-        self.effort += len(names) // 10
+        roomy = self._roomy[least]
+        self.effort += len(roomy) // 10
         for bookings in (self._bookings, {} if is_booked else self._scheduler_bookings):
             if bookings:
-                names = [name for name in names if bookings.get(name, end) >= end]
-        members = self._place(waiter, now, dict.fromkeys(names, ()), self._quota_use.quotas) if names else ()
+                roomy = {name: () for name in roomy if bookings.get(name, end) >= end}
+        members = self._place(waiter, now, roomy, self._quota_use.quotas) if roomy else ()
         if not members:
             self._refused.add(alike)
         return members
@@ -253,11 +259,11 @@ class Room:
 
     def _as_limits_free_nodes(
         self, waiter: Waiter, vacant: dict[str, float], bookable: Container[str]
-    ) -> Iterator[tuple[float, Mapping[str, Sequence[Member]]]]:
+    ) -> Iterator[tuple[float, _Roomy]]:
         """Each time that enough nodes could take a member: when, and those nodes, with the members gone by then."""
         least = waiter.least_on_a_node
         gone: dict[str, list[Member]] = defaultdict(list)
-        roomy = {name: gone[name] for name, gpus in vacant.items() if gpus >= least}
+        roomy: _Roomy = {name: gone[name] for name, gpus in vacant.items() if gpus >= least}
         self.effort += len(self._by_limit) // 5
         for runner in self._by_limit:
             if runner.limit_ends == math.inf:
@@ -274,17 +280,28 @@ class Room:
             if has_made_room and len(roomy) >= waiter.entry.job.members:
                 yield runner.limit_ends, roomy
 
-    def _place(
-        self, waiter: Waiter, at: float, roomy: Mapping[str, Sequence[Member]], quotas: Sequence[Quota]
-    ) -> Sequence[Member]:
-        """Its members on the nodes that `roomy` names, once the members listed for each have gone."""
+    def _place(self, waiter: Waiter, at: float, roomy: _Roomy, quotas: Sequence[Quota]) -> Sequence[Member]:
         if waiter.entry.only_place:
             return (waiter.entry.only_place,)
         self.effort += _EFFORT_OF_ASKING + len(roomy) // 4
-        nodes = [copies.without_members(self._node(it), gone) if gone else self._node(it) for it, gone in roomy.items()]
-        opening = Opening(at, [Vacancy.on(node) for node in nodes], quotas)
-        placement = placement_in(self._cluster, opening, waiter.entry.job)
+        job = waiter.entry.job
+
+        def placement_on(names: Iterable[str]) -> Placement | None:
+            nodes = [copies.without_members(self._node(it), roomy[it]) if roomy[it] else self._node(it) for it in names]
+            return placement_in(self._cluster, Opening(at, [Vacancy.on(node) for node in nodes], quotas), job)
+
+        first_few = _NODES_TRIED_FIRST + job.members
+        if len(roomy) > 2 * first_few and self._takes_the_first_that_fit(job):
+            selected = (name for name in roomy if job.shape.selects(self._nodes[name]))
+            placement = placement_on(islice(selected, first_few))
+            if placement and placement.is_sure:
+                return _members_of(waiter, placement)
+        placement = placement_on(roomy)
         return _members_of(waiter, placement) if placement else ()
+
+    def _takes_the_first_that_fit(self, job: Job) -> bool:
+        """Then the nodes further on make no difference."""
+        return len(job.roles) == 1 and not (job.has_rules or job.division or self._cluster.queues)
 
     def _move(self, members: Sequence[Member], sign: int) -> None:
         """They come; or with a sign of -1, they go."""

@@ -47,11 +47,12 @@ def play(
         if now >= began + HORIZON:  # what ends later must keep its room
             return
         last_in_round = now + blur * (now - began)
+        ended = []
         while running and running[0].ends <= last_in_round:
-            ended = heapq.heappop(running)
-            now = max(now, ended.ends)
-            room.give_back(ended)
-            unfinished.discard(ended.id)
+            ended.append(heapq.heappop(running))
+            now = max(now, ended[-1].ends)
+        room.give_back(ended)
+        unfinished.difference_update(runner.id for runner in ended)
         while wake_ups and wake_ups[-1] <= last_in_round:
             now = max(now, wake_ups.pop())
         while still_out and comebacks[still_out[-1]] <= now:

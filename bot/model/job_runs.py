@@ -1,7 +1,8 @@
 """The history of jobs. These are stored as JSON: a new field needs a default, or a migration."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from sys import intern
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -96,6 +97,17 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def wait(self) -> float | None:
         return None if self.started is None else max(0, self.started - self.queued)
+
+
+Sift = Callable[[Iterable[JobRun]], Iterable[JobRun]]
+"""What is kept of some runs as they are read. A cluster's whole history would take 100 MiB."""
+
+
+def only_times(runs: Iterable[JobRun]) -> Iterator[JobRun]:
+    """Without their members and their endings, and sharing the words that recur."""
+    for run in runs:
+        words = {"team": intern(run.team), "user": intern(run.user), "model": intern(run.model)}
+        yield replace(run, asked=None, seats=(), ending=None, efficiency=None, **words)
 
 
 def run_id(part: Member | Job) -> str:

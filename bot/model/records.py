@@ -9,7 +9,7 @@ from msgspec import Struct
 from bot.model.alerts import MessageKind
 from bot.model.endings import Ending
 from bot.model.incidents import Incident
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, Sift
 from bot.model.jobs import Role
 from bot.model.mutes import Mute
 from bot.model.statuses import Unjudged
@@ -149,6 +149,6 @@ class Records(NamedTuple):
     preferences: Mapping[str, Preferences] = {}
     deliveries: Mapping[str, Delivery] = {}  # by the key of each post
     gpu_time: ReadGpuTime = lambda *_: []
-    job_runs: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
-    ended_since: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # likewise
+    ended_since: Callable[[str, float, int], list[JobRun]] = lambda *_: []  # of a cluster, since when, and the most
+    job_runs: Callable[[str, float, int, Sift], list[JobRun]] = lambda *_: []  # likewise, with those that go on
     ended_called: Callable[[str, str], list[JobRun]] = lambda *_: []  # of a cluster, by name or id

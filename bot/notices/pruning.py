@@ -1,16 +1,18 @@
 """Forget what is no longer needed, so that the state file stays small."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
+from bot.model.alerts import Alert
 from bot.model.incidents import Incident
 from bot.model.records import RETENTION
-from bot.model.units import DAY, WEEK
+from bot.model.units import DAY
 from bot.notices.job_alerts import post_key
 from bot.notices.posts import DELIVERY_PERIOD, subject_of
 from bot.store import Store, Write, history, job_runs
 
 _ENDED_WATCHES_KEPT = 30 * DAY  # for their "Watch again" buttons
 _ALERTS_KEPT = 30 * DAY  # so that none is told twice
+_OLD_NEWS_KEPT = 2 * DELIVERY_PERIOD  # on a large cluster, there are thousands of messages a day
 
 
 def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
@@ -23,10 +25,12 @@ def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
 
     writes = [history.prune(now - RETENTION), job_runs.prune(list(clusters), now - RETENTION)]
     subjects: set[str | None] = set()
+    in_open_incidents = {owner.label for it in store.incidents.values() if it.is_open for owner in it.condition.owners}
     for key, alert in store.alerts.items():
-        if alert.at < now - _ALERTS_KEPT:
+        kept_for = _OLD_NEWS_KEPT if _is_over(alert, in_open_incidents) else _ALERTS_KEPT
+        if alert.at < now - kept_for:
             writes.append(store.alerts.remove(key))
-        elif alert.at > now - WEEK:  # an array's message may be kept up to date for long
+        elif alert.at > now - _OLD_NEWS_KEPT:  # an array's message may be kept up to date for long
             subjects |= {subject_of(post_key(alert, member)) for member in alert.to}
     for incident in store.incidents.values():
         if is_outdated(incident):
@@ -44,6 +48,13 @@ def pruning(store: Store, clusters: Collection[str], now: float) -> list[Write]:
 
     # A delivery outlives its subject, or the subject would be announced again.
     for key, delivery in store.deliveries.items():
-        if subject_of(key) not in subjects and delivery.at < now - WEEK:
+        if subject_of(key) not in subjects and delivery.at < now - _OLD_NEWS_KEPT:
             writes.append(store.deliveries.remove(key))
     return writes
+
+
+def _is_over(alert: Alert, in_open_incidents: Set[str]) -> bool:
+    """Its job has ended for good, and its message stands in for none about a node."""
+    if alert.kind not in ("failed", "wasted", "time_limit") or alert.occasion:
+        return False
+    return in_open_incidents.isdisjoint(told.label for told in alert.jobs.values())

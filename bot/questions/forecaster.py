@@ -8,11 +8,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from msgspec import msgpack
-from msgspec.structs import replace
 
 from bot.errors import UpstreamError
 from bot.forecast import FEWEST_FOR_TREES, Experience, Habits, Outlook, learn, outlook_of
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, only_times
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.questions.cluster import ClusterView
@@ -108,7 +107,7 @@ class Forecaster:
         now = self._clock()
         self._learn_again_at = now + HOUR
         recorded = await asyncio.to_thread(
-            self._records.job_runs, self._cluster, now - _LEARNED_FROM, _MOST_JOBS_LEARNED
+            self._records.job_runs, self._cluster, now - _LEARNED_FROM, _MOST_JOBS_LEARNED, only_times
         )
         try:
             accounted = await self._source.past_jobs(_MOST_JOBS_LEARNED)
@@ -132,6 +131,5 @@ class Forecaster:
 def _merged(recorded: Sequence[JobRun], accounted: Sequence[JobRun]) -> list[JobRun]:
     """The latest jobs of both. Accounting's times are the more exact."""
     known = {job.id for job in accounted}
-    jobs = [*accounted, *(job for job in recorded if job.id not in known)]
-    latest = sorted(jobs, key=lambda job: job.submitted)[-_MOST_JOBS_LEARNED:]
-    return [replace(job, asked=None, seats=(), ending=None, efficiency=None) for job in latest]  # only times teach
+    jobs = [*only_times(accounted), *(job for job in recorded if job.id not in known)]
+    return sorted(jobs, key=lambda job: job.submitted)[-_MOST_JOBS_LEARNED:]

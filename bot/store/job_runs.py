@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import msgspec
 
-from bot.model.job_runs import JobRun
+from bot.model.job_runs import JobRun, Sift
 from bot.model.pace import give_way
 from bot.store.sql import Sql
 from bot.store.tables import Transaction, Write, executing
@@ -54,10 +54,10 @@ def prune(clusters: Sequence[str], before: float) -> Write:
     return write
 
 
-def since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
+def since(database: Sql, cluster: str, start: float, most: int, sift: Sift) -> list[JobRun]:
     """The latest runs that had not ended by `start`."""
     where = "cluster = ? AND (ended IS NULL OR ended >= ?) ORDER BY submitted DESC LIMIT ?"
-    return sorted(_select(database, where, cluster, start, most), key=attrgetter("submitted"), reverse=True)
+    return sorted(_select(database, where, cluster, start, most, sift=sift), key=attrgetter("submitted"), reverse=True)
 
 
 def ended_since(database: Sql, cluster: str, start: float, most: int) -> list[JobRun]:
@@ -81,17 +81,18 @@ def _last_to_end(database: Sql, where: str, *values: object, most: int) -> list[
     return sorted(runs, key=attrgetter("ended"), reverse=True)
 
 
-def _select(database: Sql, where: str, *values: object) -> list[JobRun]:
+def _select(database: Sql, where: str, *values: object, sift: Sift = list) -> list[JobRun]:
     """In no order."""
-    if not isinstance(database, sqlite3.Connection):
-        return [
-            _DECODER.decode(body) for (body,) in database.execute(f"SELECT body FROM job_runs WHERE {where}", values)
-        ]
-    # SQLite lets go of the interpreter for each row. In a busy bot, getting it back 10,000 times would take seconds.
-    batches = f"""SELECT group_concat(body, char(10)) FROM job_runs
-        WHERE rowid IN (SELECT rowid FROM job_runs WHERE {where}) GROUP BY rowid / {_ROWS_IN_A_BATCH}"""
-    runs = []
-    for (lines,) in database.execute(batches, values):
+    runs: list[JobRun] = []
+    for (lines,) in database.execute(_in_batches(database, where), values):
         give_way()
-        runs += _DECODER.decode_lines(lines)
+        runs += sift(_DECODER.decode_lines(lines))
     return runs
+
+
+def _in_batches(database: Sql, where: str) -> str:
+    """SQLite lets go of the interpreter for each row. In a busy bot, getting it back 10,000 times takes seconds."""
+    if not isinstance(database, sqlite3.Connection):
+        return f"SELECT body FROM job_runs WHERE {where}"
+    return f"""SELECT group_concat(body, char(10)) FROM job_runs
+        WHERE rowid IN (SELECT rowid FROM job_runs WHERE {where}) GROUP BY rowid / {_ROWS_IN_A_BATCH}"""

@@ -1,13 +1,14 @@
 """What broke, for how long, and at what cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import Struct
 
 from bot.languages import mark, tr, tr_as, tr_n
 from bot.model import Job, Member
-from bot.model.job_runs import Accounts, run_id
+from bot.model.job_runs import Accounts, JobRun, run_id
 from bot.model.node_names import is_host_list, typed_name_test
 from bot.model.records import OBSERVED
 from bot.model.units import HOUR, typed_duration, words_in_duration
@@ -165,10 +166,18 @@ def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]
     for name in context.asked_clusters:
         own = [outage for outage in outages if outage.cluster == name]
         earliest = min((outage.began for outage in own if outage.work), default=None)
-        runs = [] if earliest is None else context.records.job_runs(name, earliest - HOUR, _MOST_RUNS)
+        sift = partial(_that_may_have_met, {outage.node for outage in own})
+        runs = [] if earliest is None else context.records.job_runs(name, earliest - HOUR, _MOST_RUNS, sift)
         accounted_runs = context.accounts.get(name, Accounts()).runs
         judged += blame.with_jobs_lost(own, [*accounted_runs, *runs], going_on.get(name, ()))
     return judged
+
+
+def _that_may_have_met(nodes: Container[str], runs: Iterable[JobRun]) -> Iterator[JobRun]:
+    """Those that have ended on one of these nodes, or we don't know where."""
+    for run in runs:
+        if run.ending and (not run.seats or any(seat.node in nodes for seat in run.seats)):
+            yield run
 
 
 def _jobs_going_on(cluster: ClusterView) -> set[str]:

@@ -1,6 +1,6 @@
 """Where the GPU-hours went. It lists people only when asked to, since a channel may get it every week."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from functools import partial
@@ -12,6 +12,7 @@ from bot import languages
 from bot.config import Prices
 from bot.forecast import Score, score_of_recorded
 from bot.languages import figure, mark, tr, tr_as, tr_n
+from bot.model.job_runs import JobRun, only_times
 from bot.model.records import RETENTION
 from bot.model.units import DAY
 from bot.questions.context import Context
@@ -323,10 +324,14 @@ def answer(query: Query, context: Context) -> GpuHours | NoHistory:
     before = earlier if is_comparable else None
     if narrowing:
         return GpuHours(report, wanted, before, context.config.prices, [], None)
-    runs = [run for name in clusters for run in context.records.job_runs(name, start, _MOST_SCORED)]
+    runs = [run for name in clusters for run in context.records.job_runs(name, start, _MOST_SCORED, _with_forecasts)]
     forecasts = score_of_recorded([run for run in runs if start <= (run.started or context.now) <= end], context.now)
     failures = failures_in(list(recorded(context.incidents)), start, end)
     return GpuHours(report, wanted, before, context.config.prices, failures, forecasts)
+
+
+def _with_forecasts(runs: Iterable[JobRun]) -> Iterable[JobRun]:
+    return only_times(run for run in runs if run.likely is not None)
 
 
 def _beyond_the_history(wanted: Wanted, now: float) -> list[Part | None]:

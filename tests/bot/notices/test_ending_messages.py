@@ -5,7 +5,7 @@ import pytest
 from bot.errors import InputError
 from bot.model import Device
 from bot.model.efficiency import Efficiency
-from bot.model.units import HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
 from tests.support import slurm_records
 from tests.support.block_kit import text_of
 from tests.support.bots import MONDAY, Measured, Upstream
@@ -68,6 +68,16 @@ async def test_only_a_failure_after_ten_minutes_or_a_preemption_is_told(slack, t
     show(cluster, [over(job, bot.now, state)])
     await bot.run(MINUTE)
     assert len(slack.direct("U1")) == messages
+
+
+@pytest.mark.parametrize(("state", "kept"), [("FAILED", 0), ("PREEMPTED", 1)])
+async def test_a_message_is_soon_forgotten_unless_its_job_may_be_stopped_again(slack, timeline, state, kept):
+    bot, cluster = await on_slurm(timeline, [running(1)])
+    show(cluster, [over(running(1), bot.now, state)])
+    await bot.run(MINUTE)
+    await bot.run(3 * DAY, every=6 * HOUR)
+    assert len(slack.direct("U1")) == 1
+    assert len(bot.store.alerts) == kept and not bot.store.deliveries
 
 
 async def test_it_is_the_account_that_job_gives_and_neither_time_nor_a_restart_changes_it(slack, timeline):

@@ -263,7 +263,7 @@ async def test_only_its_verified_owner_reads_its_last_words_and_only_in_private(
     assert not await is_shown(await bot.people.asker("U2", "C1"))
     assert not await is_shown(await bot.people.asker("U3", "C1"))
     assert SECRET not in str([slack.direct(member) for member in ("U1", "U2")])
-    assert SECRET not in str([*bot.store.records().job_runs("prod", 0, 10), *bot.store.alerts.values()])
+    assert SECRET not in str([*bot.store.records().job_runs("prod", 0, 10, list), *bot.store.alerts.values()])
 
 
 @pytest.mark.parametrize(

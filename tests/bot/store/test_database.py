@@ -122,5 +122,5 @@ async def test_the_latest_of_many_runs_come_first_in_whatever_order_they_were_st
     runs = [JobRun(str(n), submitted=n, gpus=1, ended=2000 - n, name="two\nlines") for n in range(1000)]
     with closing(Store.open(state)) as store:
         await store.save(job_runs.put("c", random.Random(0).sample(runs, len(runs))))
-        assert store.records().job_runs("c", 0, 600) == runs[:-601:-1]
+        assert store.records().job_runs("c", 0, 600, list) == runs[:-601:-1]
         assert store.records().ended_since("c", 0, 600) == runs[:600]

@@ -58,7 +58,7 @@ def add_one_like(state, table, key, new_key, change):
 
 
 def runs_in(store):
-    return [run for cluster in CLUSTERS for run in store.records().job_runs(cluster, 0, 1000)]
+    return [run for cluster in CLUSTERS for run in store.records().job_runs(cluster, 0, 1000, list)]
 
 
 def alert_about(store, name):
