@@ -7,8 +7,9 @@ import weakref
 import pytest
 
 from bot.config import Config, Kubernetes, Slurm
-from bot.forecast import with_bookings
+from bot.forecast import Experience, outlook_of, with_bookings
 from bot.model import Device, Trouble
+from bot.model.grouping import Jobs
 from bot.model.incidents import Condition, Incident
 from bot.model.mutes import Mute, in_force
 from bot.notices.announcing import announce
@@ -121,6 +122,20 @@ def test_booking_a_queue_stops_at_its_ceiling():
     """Each of these jobs excludes other nodes, so up to the ceiling the work is that of jobs times nodes."""
     large, twice_as_large = (slurm(size)[0] for size in (600, 1200))
     assert lines_run(lambda: with_bookings(twice_as_large)) <= 2 * lines_run(lambda: with_bookings(large))
+
+
+@pytest.mark.slow
+def test_a_plan_in_which_every_job_ends_at_once():
+    def work_at(size):
+        nodes = [slurm_records.node(f"n{n:04}", 4, ["ALLOCATED"]) for n in range(size)]
+        jobs = [slurm_records.job(n + 1, f"n{n:04}", 4, end_time=MONDAY + 3600) for n in range(size)]
+        jobs += [slurm_records.pending(size + n + 1, "gres/gpu:2") for n in range(size // 2)]
+        replies = Replies()
+        replies.add_json(slurm_records.as_json(nodes=nodes, jobs=jobs))
+        snapshot = normalise.snapshot_of(replies, Slurm(name="c"), MONDAY)
+        return lines_run(lambda: outlook_of(snapshot, Jobs(snapshot).waiting.values(), Experience()))
+
+    assert_linear(work_at(80), work_at(800))
 
 
 @pytest.mark.parametrize("scheduler", [kubernetes, slurm])
