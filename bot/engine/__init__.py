@@ -29,9 +29,10 @@ from bot.engine.preferring import Risks, can_be_steered, on_the_safest_nodes, ri
 from bot.engine.survey import node_order, offers_and_refusals
 from bot.engine.tasks import AtOnce, Cap, tasks_at_once
 from bot.engine.verdicts import Judgement, judge, never_because, not_judged
-from bot.engine.victims import Harm, VictimChooser, least_harm_on, least_harms
+from bot.engine.victims import NO_HARM, Harm, VictimChooser, least_harm_on, least_harms
 
 __all__ = [
+    "NO_HARM",
     "AtOnce",
     "Cap",
     "Harm",

@@ -11,7 +11,7 @@ from bot.engine.filters.node_filter import NodeFilter
 from bot.engine.filters.own_rules import is_self_contained, within_own_rules
 from bot.engine.filters.pools import nodes_by_gpus
 from bot.model import Job, Node, Offer, Pool, Refusal, Role, Snapshot
-from bot.model.allowance import stop_if_spent
+from bot.model.allowance import checkpoint
 from bot.model.offers import roominess
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import TooFewAlike
@@ -117,7 +117,7 @@ def survey_roles(snapshot: Snapshot, job: Job, order: Order | None = None) -> li
 
 
 def _survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Survey:
-    stop_if_spent()
+    checkpoint()
     node_filter = NodeFilter(snapshot, job, role)
     nodes = nodes_by_gpus(snapshot, role.shape)
     survey = Survey(job, role, node_filter, too_few_gpus=nodes.with_too_few)
@@ -130,7 +130,7 @@ def _survey_nodes(snapshot: Snapshot, job: Job, role: Role, order: Order) -> Sur
 
 def survey_quickly(snapshot: Snapshot, job: Job, role: Role) -> Survey:
     """Enough to place the job, but not to say why not: it skips sure refusals, and stops at a sure placement."""
-    stop_if_spent()
+    checkpoint()
     node_filter = NodeFilter(snapshot, job, role)
     survey = Survey(job, role, node_filter)
     sure_room: Counter[_Group] = Counter()

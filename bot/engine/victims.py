@@ -12,7 +12,7 @@ from bot.engine import copies
 from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.survey import Survey
 from bot.model import Member, Node, Offer, Snapshot, satisfies
-from bot.model.allowance import stop_if_spent
+from bot.model.allowance import checkpoint
 from bot.model.identities import identities_of
 from bot.model.per_snapshot import once_per_snapshot
 
@@ -20,6 +20,7 @@ _PRIORITY_OFFSET = 2**31  # added to each priority in a sum, so that fewer victi
 
 Harm = tuple[float, ...]
 """The least is chosen."""
+NO_HARM: Harm = ()
 
 
 class _Option(NamedTuple):
@@ -33,7 +34,7 @@ class _Option(NamedTuple):
     @property
     def harm(self) -> Harm:
         if not self.victims:
-            return ()
+            return NO_HARM
         top = max(victim.priority for victim in self.victims)
         first_start = min(victim.since or 0 for victim in self.victims if victim.priority == top)
         total = sum(victim.priority + _PRIORITY_OFFSET for victim in self.victims)
@@ -137,9 +138,9 @@ class VictimChooser:
             harm, lowest = least_by_node[node.name]
             outranks_one = lowest < self._job.priority if by_priority else any(map(self._outranks, node.holders))
             if outranks_one:
-                nodes.append((() if pool.cards else harm, node))
-        nodes += [((), refusal.node) for refusal in survey.refusals]
-        nodes += [((), offer.node) for offer in survey.offers]
+                nodes.append((NO_HARM if pool.cards else harm, node))
+        nodes += [(NO_HARM, refusal.node) for refusal in survey.refusals]
+        nodes += [(NO_HARM, offer.node) for offer in survey.offers]
         return [(harm, node) for harm, node in nodes if _preemption_could_open(node)]
 
     def _outranks(self, holder: Member) -> bool:
@@ -153,7 +154,7 @@ class VictimChooser:
 
     def _option(self, name: str, members: int, gone: Sequence[Member]) -> _Option | None:
         """Remove every candidate, and put back each that still fits: the protected, the higher and the older first."""
-        stop_if_spent()
+        checkpoint()
         if members > 1 and self._job.one_per_node:
             return None
         candidates = [member for member in self._candidates_on(name) if member not in gone]

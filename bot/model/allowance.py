@@ -8,13 +8,16 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from bot.model.pace import give_way, stop_if_slow
 
 _SECONDS = 1.5  # of its own thread's CPU, which a busy machine doesn't spend. Wording the answer comes on top
-_NEVER = math.inf
 
-_stops_at: ContextVar[float | None] = ContextVar("stops_at", default=None)
+_stops_at = ContextVar("stops_at", default=math.inf)
+_is_unstoppable = ContextVar("is_unstoppable", default=False)
+
+T = TypeVar("T")
 
 
 class _Spent(Exception):
@@ -31,7 +34,7 @@ class Allowance:
         """The block is left midway if the allowance runs out. So set what holds in that case before it."""
         stops_at = time.thread_time() + self._seconds_left
         try:
-            with _stopping_at(stops_at):
+            with _with_value(_stops_at, stops_at):
                 yield
         except _Spent:
             self.ran_out = True
@@ -39,28 +42,26 @@ class Allowance:
             self._seconds_left = stops_at - time.thread_time()
 
 
-def stop_if_spent() -> None:
-    """For each turn of a long loop. It reads a clock, which is too slow for the tightest."""
-    stops_at = _stops_at.get()
-    if stops_at == _NEVER:
+def checkpoint() -> None:
+    """For each turn of the engine's long loops: the work may pause here, change lanes, or stop for good."""
+    if _is_unstoppable.get():
         return
     give_way()
-    if stops_at is None:
-        return
     stop_if_slow()
-    if time.thread_time() >= stops_at:
+    stops_at = _stops_at.get()
+    if stops_at < math.inf and time.thread_time() >= stops_at:
         raise _Spent
 
 
 def unstoppable() -> AbstractContextManager[None]:
     """For work that is kept for later questions, and that others may be waiting for."""
-    return _stopping_at(_NEVER)
+    return _with_value(_is_unstoppable, True)
 
 
 @contextmanager
-def _stopping_at(moment: float) -> Iterator[None]:
-    token = _stops_at.set(moment)
+def _with_value(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _stops_at.reset(token)
+        variable.reset(token)

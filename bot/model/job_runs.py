@@ -103,7 +103,7 @@ Sift = Callable[[Iterable[JobRun]], Iterable[JobRun]]
 """What is kept of some runs as they are read. A cluster's whole history would take 100 MiB."""
 
 
-def only_times(runs: Iterable[JobRun]) -> Iterator[JobRun]:
+def slimmed(runs: Iterable[JobRun]) -> Iterator[JobRun]:
     """Without their members and their endings, and sharing the words that recur."""
     for run in runs:
         words = {"team": intern(run.team), "user": intern(run.user), "model": intern(run.model)}

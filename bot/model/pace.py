@@ -48,7 +48,7 @@ def stop_if_slow() -> None:
 
 
 def give_way() -> None:
-    """For long loops off the event loop, at a point where no question can be waiting for their result."""
+    """For long loops off the event loop. Never under a lock that a quick question may want."""
     if _quick_threads and _this.quick_for is None and time.monotonic() >= _this.pauses_at:
         time.sleep(_PAUSE)
         _this.pauses_at = time.monotonic() + _TURN

@@ -89,7 +89,7 @@ class Monitor:
         now = self._clock()
         if now - self._pruned_at >= HOUR:
             self._pruned_at = now
-            clusters = {collector.cluster.name for collector in self._dispatcher.collectors}
+            clusters = {it.cluster.name: it.latest().snapshot for it in self._dispatcher.collectors}
             await self._store.save(*await asyncio.to_thread(pruning, self._store, clusters, now))
 
     def _news_since(self) -> float | None:

@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from bot.errors import UpstreamError
 from bot.forecast import FEWEST_FOR_TREES, Experience, Habits, Outlook, learn, outlook_of
-from bot.model.job_runs import JobRun, only_times
+from bot.model.job_runs import JobRun, slimmed
 from bot.model.records import Records
 from bot.model.units import DAY, HOUR, MINUTE
 from bot.questions.cluster import ClusterView
@@ -107,7 +107,7 @@ class Forecaster:
         now = self._clock()
         self._learn_again_at = now + HOUR
         recorded = await asyncio.to_thread(
-            self._records.job_runs, self._cluster, now - _LEARNED_FROM, _MOST_JOBS_LEARNED, only_times
+            self._records.job_runs, self._cluster, now - _LEARNED_FROM, _MOST_JOBS_LEARNED, slimmed
         )
         try:
             accounted = await self._source.past_jobs(_MOST_JOBS_LEARNED)
@@ -131,5 +131,5 @@ class Forecaster:
 def _merged(recorded: Sequence[JobRun], accounted: Sequence[JobRun]) -> list[JobRun]:
     """The latest jobs of both. Accounting's times are the more exact."""
     known = {job.id for job in accounted}
-    jobs = [*only_times(accounted), *(job for job in recorded if job.id not in known)]
+    jobs = [*slimmed(accounted), *(job for job in recorded if job.id not in known)]
     return sorted(jobs, key=lambda job: job.submitted)[-_MOST_JOBS_LEARNED:]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from propcache import cached_property
 
-from bot.engine import Judgement, judge, never_because
+from bot.engine import Judgement, judge, never_because, not_judged
 from bot.model import Job, Member, Snapshot, Wait, WaitReason
 from bot.model.alerts import Stall
+from bot.model.allowance import Allowance
 from bot.model.grouping import Jobs
 from bot.model.jobs import JobKey
 from bot.model.per_snapshot import once_per_snapshot
@@ -129,7 +130,9 @@ class JobStatus:
 
     @cached_property
     def judgement(self) -> Judgement:
-        judgement = judge(self._snapshot, self.job)
+        judgement = not_judged(self._snapshot, self.job)
+        with Allowance().spending():
+            judgement = judge(self._snapshot, self.job)
         if self.deadlock and judgement.verdict == "waits":
             return replace(judgement, causes=[self.deadlock, *judgement.causes])
         return judgement

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bot.engine import copies, fits_when_empty, judge
 from bot.model import Job, Member, Requirement, Shape, Snapshot, Unjudged
-from bot.model.allowance import Allowance, stop_if_spent, unstoppable
+from bot.model.allowance import Allowance, checkpoint, unstoppable
 from bot.model.jobs import JobKey, key_of
 from bot.model.reasons import MayGrow, NodeComing, Reason
 from bot.what_if.budgets import Budgets
@@ -34,7 +34,7 @@ def drain(snapshot: Snapshot, names: Set[str], allowance: Allowance | None = Non
 
 
 def _evict_within(allowance: Allowance, snapshot: Snapshot, names: Set[str]) -> Drain:
-    with allowance.spending(), unstoppable():  # either answer needs it
+    with allowance.spending(), unstoppable():  # it counts, but is never stopped: either answer needs it
         evictor = _Evictor(snapshot, names)
     with allowance.spending():
         return evictor.drain()
@@ -151,7 +151,7 @@ class _Evictor:
 
     def _evict(self, fate: Fate, pods: Sequence[Member]) -> list[Member]:
         """Evict some members of one job. Returns those whom their replacements preempt."""
-        stop_if_spent()
+        checkpoint()
         holders, domain = fate.job.holders, self._domain_for(fate, pods)
         victims: list[Member] = []
         for pod in pods:

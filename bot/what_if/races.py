@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bot.engine import Placement, copies, find_placement, offers_and_refusals
 from bot.model import Amounts, Job, Offer, Refusal, Shape, Snapshot
-from bot.model.allowance import stop_if_spent
+from bot.model.allowance import checkpoint
 from bot.what_if.rehoming import Seekers
 from bot.what_if.remedies import with_vacancies
 
@@ -118,7 +118,7 @@ def _offers(snapshot: Snapshot, seekers: Seekers) -> Iterator[Offer]:
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
     """Whether the rivals could leave the job no room on any of these nodes. It errs towards yes."""
-    stop_if_spent()
+    checkpoint()
     closed = 0
     landing: list[tuple[Amounts, int]] = []
     unselected: set[Hashable] = set()  # the selectors that pass over all these nodes

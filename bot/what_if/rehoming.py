@@ -116,9 +116,9 @@ class Rehoming:
         self._with_vacancies = [node.name for node in snapshot.nodes if node.has_vacancies]
         self._shortlists: dict[Seekers, Shortlist] = {}
         self._changed: list[str] = []  # the node of each landing
-        self._shortlisted_at: Counter[Seekers] = Counter()  # after so many landings
+        self._landings_seen: Counter[Seekers] = Counter()  # by their shortlist
         self._freed: list[str] = []  # the node of each preemption
-        self._found_no_room_at: dict[Seekers, int] = {}  # after so many preemptions
+        self._preemptions_seen: dict[Seekers, int] = {}  # when they last found no room
         # These hold for as long as room only shrinks.
         self._nodes_ruled_out: dict[Seekers, int] = {}
         self._homeless: set[Seekers] = set()
@@ -156,19 +156,19 @@ class Rehoming:
             return self._places_left.pop()[1], ()
         self._places_left = []
         if not self._still_has_no_room(seekers) and (placement := self._find_room(seekers)):
-            self._found_no_room_at.pop(seekers, None)
+            self._preemptions_seen.pop(seekers, None)
             return placement, ()
         if not seekers.minds_other_pods:
-            self._found_no_room_at[seekers] = len(self._freed)
+            self._preemptions_seen[seekers] = len(self._freed)
         if seekers.job.priority > self._lowest_priority and (preemption := self._preempt(seekers)):
             return preemption.placement, preemption.victims
         return None, ()
 
     def _still_has_no_room(self, seekers: Seekers) -> bool:
         """Only a preemption can have made some since it last looked."""
-        if seekers not in self._found_no_room_at:
+        if seekers not in self._preemptions_seen:
             return False
-        freed = dict.fromkeys(self._freed[self._found_no_room_at[seekers] :])
+        freed = dict.fromkeys(self._freed[self._preemptions_seen[seekers] :])
         return find_placement(self._only(freed), seekers.job) is None
 
     def _find_room(self, seekers: Seekers) -> Placement | None:
@@ -185,8 +185,8 @@ class Rehoming:
         if seekers not in self._shortlists and self._goes_node_by_node(seekers):
             self._shortlists[seekers] = Shortlist(self._at_first, job)
         if shortlist := self._shortlists.get(seekers):
-            shortlist.update(self._nodes[name] for name in self._changed[self._shortlisted_at[seekers] :])
-            self._shortlisted_at[seekers] = len(self._changed)
+            shortlist.update(self._nodes[name] for name in self._changed[self._landings_seen[seekers] :])
+            self._landings_seen[seekers] = len(self._changed)
             best = shortlist.narrow()
             if preemption := preemption_for(best, job, judge(best, job)):
                 return preemption

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import Harm, VictimChooser, judge, least_harm_on, least_harms
+from bot.engine import NO_HARM, Harm, VictimChooser, judge, least_harm_on, least_harms
 from bot.model import Job, Node, Pool, Snapshot
 from bot.model.per_snapshot import once_per_snapshot
 from bot.what_if.remedies import with_vacancies
@@ -34,7 +34,7 @@ class Shortlist:
         self._versions = [0] * len(self._nodes)
         may_have_enough = with_vacancies(snapshot).nodes if job.gpus and not job.shape.share else snapshot.all_nodes
         with_enough = {self._places[node.name] for node in may_have_enough if self._has_enough_gpus(node)}
-        self._heap = [_Entry((), False, place, 0) for place in sorted(with_enough)]  # a list in order is a heap
+        self._heap = [_Entry(NO_HARM, False, place, 0) for place in sorted(with_enough)]  # a list in order is a heap
         self._heap += [it for it in _with_a_holder_below(snapshot)(job.priority) if it.place not in with_enough]
 
     def update(self, changed: Iterable[Node]) -> None:
@@ -43,7 +43,7 @@ class Shortlist:
             self._nodes[place] = node
             self._versions[place] += 1
             if self._has_enough_gpus(node):
-                heappush(self._heap, _Entry((), False, place, self._versions[place]))
+                heappush(self._heap, _Entry(NO_HARM, False, place, self._versions[place]))
             elif (least := least_harm_on(node)).priority < self._job.priority:
                 heappush(self._heap, _Entry(least.harm, False, place, self._versions[place]))
 

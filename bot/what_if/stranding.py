@@ -30,9 +30,13 @@ def _with_fewer_nodes_to_use(snapshot: Snapshot, drained: Snapshot, waiting: Ite
             continue
         key = job.shape.node_choices, job.division.most_nodes if job.division else job.members
         if key not in loses_nodes and len(loses_nodes) < _MOST_SELECTORS:
-            loses_nodes[key] = len(copies.emptied(drained, job).nodes) < len(copies.emptied(snapshot, job).nodes)
+            loses_nodes[key] = _nodes_of_use(drained, job) < _nodes_of_use(snapshot, job)
         if loses_nodes.get(key, True):
             yield job
+
+
+def _nodes_of_use(snapshot: Snapshot, job: Job) -> int:
+    return sum(map(job.shape.selects, copies.emptied(snapshot, job).nodes))
 
 
 def _minds_only_the_kind_of_node(job: Job) -> bool:

@@ -153,7 +153,7 @@ class Chart:
     in_characters: Callable[[int], Sequence[str]] | None = None  # for a terminal of that width
 
     @cached_property
-    def png(self) -> Future[bytes]:
+    def png(self) -> Future[bytes | None]:
         """All who are given the same answer share it."""
         return painted(self.draw)
 

@@ -3,7 +3,7 @@
 import io
 import json
 
-from bot.errors import InputError
+from bot.errors import InputError, UpstreamError
 from bot.languages import tr
 from bot.model.text import printable
 from bot.questions.query import Query
@@ -49,7 +49,10 @@ def printout_of(reply: Reply, request: Request) -> Printout:
     elif not reply.failed:
         lines = list(terminal.lines(reply, request.width, zone))
     chart = reply.document.chart if request.chart else None
-    return Printout(lines, errors, 1 if reply.failed else 0, chart.png.result() if chart else None)
+    png = chart.png.result() if chart else None
+    if chart and png is None:
+        raise UpstreamError("the chart could not be drawn")
+    return Printout(lines, errors, 1 if reply.failed else 0, png)
 
 
 def _unstyled(text: str) -> list[Styled]:

@@ -152,6 +152,8 @@ class Conversation:
     async def _send_chart(self, chart: Chart, origin: Origin, to: Origin) -> None:
         png = await asyncio.wrap_future(chart.png)
         try:
+            if png is None:
+                raise NotSent("it could not be drawn")
             await self._slack.upload(to.channel or await self._slack.channel_of(to.member), chart, png, to.thread)
         except (NotSent, Unclear) as error:
             with speaking(origin.language):

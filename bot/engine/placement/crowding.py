@@ -11,7 +11,7 @@ from bot.engine.placement.fillings import Filling, Fillings, TooMany, have_plain
 from bot.engine.placement.orders import turn_of
 from bot.engine.survey import Survey, room_in
 from bot.model import Offer, Role
-from bot.model.allowance import stop_if_spent
+from bot.model.allowance import checkpoint
 
 
 class Assignment(NamedTuple):
@@ -58,7 +58,7 @@ def _bounds_on_room_lost(survey: Survey, offers: Sequence[Offer], rivals: Sequen
     needs = Needs(shape, survey.job.priority)
     lost = 0
     for offer in offers:
-        stop_if_spent()
+        checkpoint()
         here = [(it.role, theirs.get(offer.node.name)) for it, theirs in zip(rivals, by_node, strict=True)]
         crowd = [Assignment(role, min(role.members, theirs.members), theirs) for role, theirs in here if theirs]
         lost += offer.members - room_beside(crowd, offer, needs, survey)

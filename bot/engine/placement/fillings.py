@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from bot.engine.filters.capacity import Needs, room_of
 from bot.model import Job, Offer, Role
-from bot.model.allowance import stop_if_spent
+from bot.model.allowance import checkpoint
 
 _MOST_FILLINGS = 50_000  # over all kinds of node: about 0.1 s
 _FEW_ROLES = 8  # with more, it tries fewer: each filling costs as the square of their number
@@ -36,12 +36,12 @@ class Fillings:
 
     def of(self, offers: Sequence[Offer | None]) -> frozenset[Filling]:
         """`offers` are one node's, for each role."""
-        stop_if_spent()
+        checkpoint()
         room = self._room_that_matters(offers)
         if room not in self._known:
             found: list[Filling] = [()]
             for _ in self._roles:
-                stop_if_spent()
+                checkpoint()
                 found = [(*before, more) for before in found for more in range(self._most(before, offers) + 1)]
                 if self._tried + len(found) > self._most_tried:
                     raise TooMany

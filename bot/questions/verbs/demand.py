@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bot.languages import figure, mark, tr
 from bot.model import Job
-from bot.model.job_runs import NOT_FOR_ROOM, JobRun, only_times, run_id
+from bot.model.job_runs import NOT_FOR_ROOM, JobRun, run_id, slimmed
 from bot.model.units import HOUR, MINUTE, typed_duration
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -130,7 +130,7 @@ def answer(query: Query, context: Context) -> Demand:
     views = {cluster.name: cluster for cluster in context.clusters}
     models, ends, hopeless, held = [], [], [], []
     for name in context.asked_clusters:
-        runs = context.records.job_runs(name, start, _MOST_JOBS, only_times)
+        runs = context.records.job_runs(name, start, _MOST_JOBS, slimmed)
         if cluster := views.get(name):
             runs += _only_in_accounting(context, cluster, list(runs))
             # One mistaken job that waits for weeks would outweigh all the others.

@@ -12,7 +12,7 @@ from bot import languages
 from bot.config import Prices
 from bot.forecast import Score, score_of_recorded
 from bot.languages import figure, mark, tr, tr_as, tr_n
-from bot.model.job_runs import JobRun, only_times
+from bot.model.job_runs import JobRun, slimmed
 from bot.model.records import RETENTION
 from bot.model.units import DAY
 from bot.questions.context import Context
@@ -331,7 +331,7 @@ def answer(query: Query, context: Context) -> GpuHours | NoHistory:
 
 
 def _with_forecasts(runs: Iterable[JobRun]) -> Iterable[JobRun]:
-    return only_times(run for run in runs if run.likely is not None)
+    return slimmed(run for run in runs if run.likely is not None)
 
 
 def _beyond_the_history(wanted: Wanted, now: float) -> list[Part | None]:

@@ -7,6 +7,7 @@ from msgspec.structs import astuple, replace
 
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
+from bot.model.amounts import NOTHING
 from bot.model.nodes import Eviction
 from bot.sources.kubernetes.mounts import without_claim_names
 from bot.sources.kubernetes.objects import Reference
@@ -40,14 +41,16 @@ def _controls(reference: Reference) -> bool:
 
 
 def _replacement(pod: Template, doubts: tuple[Unjudged, ...], settings: Kubernetes) -> Job:
-    """The pod that its controller would make next. It has no name and no labels, so that pods alike share one."""
+    """The pod that its controller would make next. It has no name, labels or amounts, so that pods alike share one."""
     job = job_of(pod.metadata, replace(pod.spec, node_name=""), settings)
     unjudged = [doubt for doubt in job.unjudged if doubt.code not in _SETTLED_ONCE_IT_RUNS]
     unjudged += doubts
     if any(toleration.covers(_CORDON) for toleration in job.shape.tolerations):
         unjudged.append(Unjudged("tolerates_cordon"))
+    limits = tuple((resource, 0) for resource, _ in job.shape.limits)
+    shape = replace(without_claim_names(job.shape), amounts=NOTHING, limits=limits)
     return Job(
-        roles=(replace(job.roles[0], shape=without_claim_names(job.shape), labels=()),),
+        roles=(replace(job.roles[0], shape=shape, labels=()),),
         priority=job.priority,
         may_preempt=job.may_preempt,
         already_admitted=True,  # it takes the old pod's place in every quota

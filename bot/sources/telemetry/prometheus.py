@@ -41,7 +41,7 @@ _XID_STEP = MINUTE
 _XID_SPAN = XID_IS_NEW_FOR + 5 * MINUTE  # a sample is news only beside the one before it
 _MOST_CARDS_NAMED = 2000  # in one query, which is then 100 kB. For more, it asks for every card's samples
 _BY_DEVICE = f"by ({', '.join(IDENTITY_LABELS)})"
-_EARLIEST_COUNTS = ("first", "without_xid")  # of the other statistics, the highest
+_LOWEST_WINS = ("first", "without_xid")  # of the other statistics, the highest
 
 Statistics = Callable[[str, Metric], Iterator[tuple[str, str]]]
 
@@ -91,7 +91,7 @@ class Prometheus(Telemetry):
                 queries[statistic].append(tagged(query, name))
         parts = []
         for statistic, of_each_metric in queries.items():
-            better = "min" if statistic in _EARLIEST_COUNTS else "max"
+            better = "min" if statistic in _LOWEST_WINS else "max"
             parts.append(tagged(f"{better} {_BY_DEVICE} ({' or '.join(of_each_metric)})", statistic))
         return " or ".join(parts)
 
@@ -205,7 +205,7 @@ class _Statistics:
         if name == "xid_counted" and (xid := counted_xid(result.metric)):
             past.counted_xids += (xid,)
         if name in _FIGURES:
-            better = min if name in _EARLIEST_COUNTS else max
+            better = min if name in _LOWEST_WINS else max
             known = getattr(past, name)
             setattr(past, name, shared(value if known is None else better(value, known)))
 

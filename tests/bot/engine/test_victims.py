@@ -43,7 +43,7 @@ def full_cluster(dice):
 
 def test_weighing_only_the_likeliest_nodes_chooses_as_weighing_all_does(monkeypatch):
     def with_no_least_harm(snapshot, real=victims.least_harms):
-        return {name: least._replace(harm=()) for name, least in real(snapshot).items()}
+        return {name: least._replace(harm=victims.NO_HARM) for name, least in real(snapshot).items()}
 
     with_victims = 0
     for seed in range(100):

@@ -3,7 +3,7 @@
 import pytest
 
 from bot.model import Device
-from bot.model.units import HOUR, MINUTE
+from bot.model.units import DAY, HOUR, MINUTE
 from tests.support import slurm_records
 from tests.support.block_kit import text_of
 from tests.support.bots import MONDAY, Upstream
@@ -66,6 +66,25 @@ async def test_a_time_limit_within_the_hour_but_not_of_a_short_job(slack, timeli
     await bot.run(30 * MINUTE, every=MINUTE)
     (text,) = told(slack)
     assert "lab/job-1 #1 will hit its time limit in 1 h" in text
+
+
+async def test_a_long_array_is_warned_of_its_time_limit_once_and_forgotten_when_it_is_over(slack, timeline):
+    def show_task(number, now):
+        times = {"start_time": int(now - 9 * HOUR), "end_time": int(now + 30 * MINUTE)}
+        task = slurm_records.job(10 + number, "g", 1, array_job_id=7, array_task_id=number, **times)
+        cluster.slurm = {"nodes": [slurm_records.node("g", 1)], "jobs": [task]}
+
+    cluster = Upstream()
+    show_task(0, MONDAY)
+    bot, _ = await timeline(config=SLURM, upstream=cluster)
+    for number in range(1, 5):
+        await bot.run(DAY, every=12 * HOUR)
+        show_task(number, bot.now)
+        await bot.run(MINUTE)
+    assert sum("time limit" in text for text in told(slack)) == 1
+    cluster.slurm["jobs"] = []
+    await bot.run(2 * HOUR, every=HOUR)
+    assert not bot.store.alerts
 
 
 async def test_a_requeued_job_and_one_that_can_never_start(slack, timeline):

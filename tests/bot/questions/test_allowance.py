@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from bot.model import allowance
-from bot.model.allowance import Allowance, stop_if_spent
+from bot.model.allowance import Allowance, checkpoint
 from bot.model.per_snapshot import once_per_snapshot
 from tests.support.objects import item, node, pod, snapshot
 
@@ -49,15 +49,15 @@ def test_it_says_how_to_ask_for_less(ask, run_out_after, words):
 def test_only_the_questions_own_work_is_stopped():
     @once_per_snapshot
     def kept(_):
-        stop_if_spent()
+        checkpoint()
         return "whole"
 
     spent, done = Allowance(0), []
     with spent.spending():
         done.append(kept(snapshot(CLUSTER)))
-        stop_if_spent()
+        checkpoint()
         done.append("too much")
-    stop_if_spent()
+    checkpoint()
     assert done == ["whole"]
     assert spent.ran_out
 

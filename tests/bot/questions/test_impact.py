@@ -71,6 +71,15 @@ def test_a_race_is_named_only_where_there_is_one(ask):
     assert not ask([*items, node("n3")], "impact n1 -o json").json["race"]
 
 
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize("pools", ["xyy", "xxy"])
+def test_a_job_is_stranded_by_the_loss_of_the_only_node_that_it_selects_among_nodes_alike(ask, pools, place):
+    items = [node(f"n{(place + n) % 3}", 8, H100 | {"pool": pool}) for n, pool in enumerate(pools)]
+    items.append(pod("a/waits", None, 4, nodeSelector={"pool": "x"}))
+    stranded = [job["name"] for job in ask(items, f"impact n{place} -o json").json["never_start"]]
+    assert stranded == (["waits"] if pools == "xyy" else [])
+
+
 def test_patterns_host_lists_and_jobs_left_without_hardware(ask):
     wants_a100 = {"nodeSelector": {f"{GPU}.product": A100[f"{GPU}.product"]}}
     items = [node("n1", 4, A100), node("n2", 4, A100), node("m1", 8, H100), owned("a/runs", "n1", 4, **wants_a100)]

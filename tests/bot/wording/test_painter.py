@@ -3,8 +3,6 @@
 import os
 from functools import partial
 
-import pytest
-
 from bot.languages import speaking, tr
 from bot.wording.painter import painted
 
@@ -16,6 +14,6 @@ def test_it_works_elsewhere_and_in_the_askers_language():
 
 
 def test_a_painter_that_dies_fails_only_its_own_picture():
-    with pytest.raises(EOFError):
-        painted(partial(os._exit, 1)).result()
+    assert painted(partial(os._exit, 1)).result() is None
+    painted(partial(print, "a library's remark")).result()
     assert painted(partial(bytes, b"picture")).result() == b"picture"
