@@ -4,23 +4,23 @@ import asyncio
 import json
 import math
 import random
-import sys
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import full_cluster
-from benchmarks.measuring import memory_mib, percentile, serving
-from tests.support.machine import eventually, free_port
+from benchmarks.measuring import children_mib, memory_mib, percentile, replay_server, serving, write_kubeconfig
+from tests.support.machine import eventually
 from tests.support.slack import Slack
 
 PEOPLE = 20
 PATIENCE = 10  # seconds, for one answer
-_ASKING_FOR = 12  # seconds
+_ASKING_FOR = 40  # seconds
 _LONGEST_PAUSE = 2  # seconds between an answer and that person's next question
 _SLOW = ("when", "impact")
+_NO_ANSWERS = ("too many such questions", "Something went wrong", "I stopped early", "too much to work out")
 _MIX = (
     *("", "free 4", "free 8 h100 nodes=2", "free 2 cpu=16 mem=64G", "snippet 4 h100", "nodes", "nodes summary"),
     *("busy", "node gpu-0007", "job {job}", "top", "idle", "me", "queue", "why {job}", "quota", "health", "report"),
@@ -29,20 +29,22 @@ _MIX = (
 
 
 class Visit(NamedTuple):
-    quick: float  # the p99, in seconds
-    slow: float  # that of `when` and `impact`
+    median: float  # in seconds, of all but `when` and `impact`
+    quick: float  # their p99
+    slow: float  # that of `when` and `impact`, which are so few that it is their slowest
     asked: int
     answered: int
     mib: float
+    children_mib: float
 
 
 async def visit(program: str, scheduler: str, nodes: int, queue: int, folder: Path) -> Visit:
     # Where none waits, people ask about the first job of a node.
     numbers = range(full_cluster.FIRST_WAITING, full_cluster.FIRST_WAITING + queue // 2) or range(1, 4 * nodes, 8)
     jobs = [full_cluster.name_of(number, scheduler) for number in numbers]
-    async with _replaying(scheduler, nodes, queue) as url:
+    async with replay_server("benchmarks.full_replay", scheduler, nodes, queue) as url:
         config = _config(scheduler, url, folder)
-        async with serving(str(folder / "kubeconfig"), config, program=program) as (slack, bot):
+        async with serving(write_kubeconfig(folder, url), config, program=program) as (slack, bot):
 
             async def shows_activity() -> bool:
                 with suppress(TimeoutError):
@@ -52,36 +54,17 @@ async def visit(program: str, scheduler: str, nodes: int, queue: int, folder: Pa
 
             await eventually(shows_activity, 120)
             by_person = await asyncio.gather(*(_keep_asking(slack, person, jobs) for person in range(PEOPLE)))
-            peak = memory_mib(bot, "VmHWM")
+            peak, children = memory_mib(bot, "VmHWM"), children_mib(bot.process.pid)
     waits = [wait for own in by_person for wait in own]
     quick = [seconds for question, seconds in waits if not question.startswith(_SLOW)]
     slow = [seconds for question, seconds in waits if question.startswith(_SLOW)]
     answered = sum(math.isfinite(seconds) for _, seconds in waits)
-    return Visit(percentile(quick, 0.99), percentile(slow, 0.99), len(waits), answered, peak)
-
-
-@asynccontextmanager
-async def _replaying(scheduler: str, nodes: int, queue: int) -> AsyncIterator[str]:
-    port = free_port()
-    argv = [sys.executable, "-m", "benchmarks.full_replay", scheduler, *map(str, (nodes, queue, port))]
-    server = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
-    try:
-        assert server.stdout and await server.stdout.readline(), "the replay server didn't start"
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.kill()
-        await server.wait()
+    median = percentile(quick, 0.5)
+    return Visit(median, percentile(quick, 0.99), percentile(slow, 0.99), len(waits), answered, peak, children)
 
 
 def _config(scheduler: str, url: str, folder: Path) -> str:
-    """And the files that it needs."""
-    kubeconfig = {
-        "clusters": [{"name": "full", "cluster": {"server": url}}],
-        "users": [{"name": "full", "user": {"token": "none"}}],
-        "contexts": [{"name": "full", "context": {"cluster": "full", "user": "full"}}],
-        "current-context": "full",
-    }
-    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+    """And the file that it needs."""
     (folder / "token").write_text("none")
     config = f'[[clusters]]\nname = "full"\nkind = "{scheduler}"\nprometheus = "{url}"\n'
     return config + f'url = "{url}"\ntoken_file = "{folder}/token"\n' if scheduler == "slurm" else config
@@ -109,9 +92,12 @@ async def _time_to_answer(slack: Slack, question: str, member: str, pause: float
         await slack.command(question, member, channel)
     while True:
         waited = time.perf_counter() - started
-        messages = sum(it["channel"] == channel for it in (*slack.private[private:], *slack.messages[public:]))
-        if messages > heard:
-            took, heard = waited, messages
+        messages = [it for it in (*slack.private[private:], *slack.messages[public:]) if it["channel"] == channel]
+        if len(messages) > heard:
+            took, heard = waited, len(messages)
+            last = json.dumps(messages[-1])
+            if any(words in last for words in _NO_ANSWERS):
+                return math.inf
         if waited > (took + pause if heard else PATIENCE):
             return took
         await asyncio.sleep(0.02)

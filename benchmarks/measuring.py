@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import json
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -12,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.bots import Installed
-from tests.support.machine import GPUS, eventually, isolated_environment
+from tests.support.machine import GPUS, eventually, free_port, isolated_environment
 from tests.support.slack import Slack
 
 QUESTIONS = ("", "free 4", "busy", "free 8 h100", "nodes", "health", "top", "queue", "free 2 pack", "busy gpu-0007")
@@ -48,8 +50,46 @@ def percentile(values: Sequence[float], fraction: float) -> float:
 
 
 def memory_mib(bot: Installed, field: str) -> float:
-    lines = Path(f"/proc/{bot.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+    return process_mib(bot.process.pid, field)
+
+
+def process_mib(process: int, field: str) -> float:
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return next((int(line.split()[1]) for line in lines if line.startswith(field)), 0) / 1024
+
+
+def children_mib(process: int) -> float:
+    """The peaks of those that run now: the painter, and the learner."""
+    total = 0.0
+    for children in Path(f"/proc/{process}/task").glob("*/children"):
+        with suppress(OSError):  # it has just ended
+            total += sum(process_mib(int(child), "VmHWM") for child in children.read_text().split())
+    return total
+
+
+@asynccontextmanager
+async def replay_server(module: str, *arguments: object) -> AsyncIterator[str]:
+    """Its URL. The module takes a port after these arguments, and prints a line once it listens."""
+    port = free_port()
+    argv = [sys.executable, "-m", module, *map(str, arguments), str(port)]
+    server = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
+    try:
+        assert server.stdout and await server.stdout.readline(), "the replay server didn't start"
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        await server.wait()
+
+
+def write_kubeconfig(folder: Path, url: str) -> str:
+    kubeconfig = {
+        "clusters": [{"name": "full", "cluster": {"server": url}}],
+        "users": [{"name": "full", "user": {"token": "none"}}],
+        "contexts": [{"name": "full", "context": {"cluster": "full", "user": "full"}}],
+        "current-context": "full",
+    }
+    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+    return str(folder / "kubeconfig")
 
 
 @asynccontextmanager

@@ -9,13 +9,10 @@ cluster stands still. So `--rounds 48` leaves out no job, and fewer rounds leave
 
 import argparse
 import asyncio
-import json
 import multiprocessing
-import sys
+import os
 import tempfile
-from collections.abc import AsyncIterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -23,7 +20,7 @@ from unittest.mock import patch
 
 import aiohttp
 
-from benchmarks.measuring import report
+from benchmarks.measuring import process_mib, replay_server, report, write_kubeconfig
 from bot.config import Config
 from bot.model import clock
 from bot.model.units import DAY, MIB, MINUTE
@@ -31,13 +28,13 @@ from bot.sources.collector import Collector
 from bot.sources.connect import source_for, telemetry_for
 from handlers.server import tuning
 from tests.support.bots import MONDAY, Timeline, load_config
-from tests.support.machine import eventually, free_port
+from tests.support.machine import eventually
 
-NODES, ROUNDS, DAYS = 5000, 4, 7
+NODES, ROUNDS, DAYS = 5000, 8, 7
 _WAITING_PER_NODE = 0.4
 _CHURN = 30 * MINUTE  # in a longer time, more pods would end than the source remembers
 _MOST_MIB = 350
-_LEVEL = 1.03  # the most that the last day may be of the one before
+_LEVEL = 1.02  # the most that the last day may be of the one before
 _QUESTIONS = ("when {job}", "why {job}", "me", "job {job}", "report", "demand", "impact gpu-[0000-0049]")
 
 
@@ -78,37 +75,16 @@ class Bot(Timeline):
 
 
 def _config(folder: Path, url: str, rounds: int) -> Config:
-    kubeconfig = {
-        "clusters": [{"name": "full", "cluster": {"server": url}}],
-        "users": [{"name": "full", "user": {"token": "none"}}],
-        "contexts": [{"name": "full", "context": {"cluster": "full", "user": "full"}}],
-        "current-context": "full",
-    }
-    (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
     text = f"""
         slack.email_domain = "example.com"
         notices = {{channel = "CNOTICES", check_every = "{DAY // rounds}s"}}
         [[clusters]]
         name = "full"
         kind = "kubernetes"
-        kubeconfig = "{folder}/kubeconfig"
+        kubeconfig = "{write_kubeconfig(folder, url)}"
         prometheus = "{url}"
     """
     return load_config(folder, text)
-
-
-@asynccontextmanager
-async def _replaying(nodes: int) -> AsyncIterator[str]:
-    port = free_port()
-    arguments = nodes, int(nodes * _WAITING_PER_NODE), MONDAY, port
-    argv = [sys.executable, "-m", "benchmarks.week_replay", *map(str, arguments)]
-    server = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
-    try:
-        assert server.stdout and await server.stdout.readline(), "the replay server didn't start"
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.kill()
-        await server.wait()
 
 
 async def _live(bot: Bot, nodes: int, rounds: int, days: int) -> None:
@@ -125,7 +101,8 @@ async def _live(bot: Bot, nodes: int, rounds: int, days: int) -> None:
             await bot.check()
             await bot.sender.deliver(await bot.monitor.posts())
         await bot.be_asked()
-        seen.append(day := Day(_own_mib("VmRSS"), _own_mib("VmHWM"), _state_mib(Path(bot.config.state))))
+        resident, peak = (process_mib(os.getpid(), field) for field in ("VmRSS", "VmHWM"))
+        seen.append(day := Day(resident, peak, _state_mib(Path(bot.config.state))))
         store = bot.store
         kept = f"{len(store.alerts):,} alerts, {len(store.incidents):,} incidents, {len(store.deliveries):,} deliveries"
         report(f"day {number}", f"{day.resident:.0f} MiB resident, {day.state:.1f} MiB of state, with {kept}")
@@ -135,11 +112,6 @@ async def _live(bot: Bot, nodes: int, rounds: int, days: int) -> None:
         report(f"{what} on the last day", f"{new - old:+.1f} MiB", new <= _LEVEL * old)
 
 
-def _own_mib(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
-
-
 def _state_mib(state: Path) -> float:
     """With its write-ahead log."""
     return sum(file.stat().st_size for file in state.parent.glob(f"{state.name}*")) / MIB
@@ -147,7 +119,7 @@ def _state_mib(state: Path) -> float:
 
 async def _week(nodes: int, rounds: int, days: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        async with _replaying(nodes) as url:
+        async with replay_server("benchmarks.week_replay", nodes, int(nodes * _WAITING_PER_NODE), MONDAY) as url:
             bot = Bot(url, _config(Path(folder), url, rounds))
             try:
                 with patch.object(clock, "now", bot.clock):  # which sources read for themselves

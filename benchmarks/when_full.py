@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from benchmarks import crowd, full_cluster
 from benchmarks.fleet import host_name
@@ -26,9 +26,13 @@ _WAITING_PER_NODE = 0.4
 _ROLES = 64
 _RUNS, _RUNS_OF_THE_WORST = 5, 2
 _MOST_CPU = 12  # seconds, after which a command is stopped
-_REFUSED = 2  # the exit status for words that a release doesn't know
 
 T = TypeVar("T")
+
+
+class Cost(NamedTuple):
+    amount: float  # infinite if the command had to be stopped, and not a number if it failed
+    is_cut_short: bool = False  # its answer says so
 
 
 def _compare(what: str, results: Sequence[T], figure: Callable[[T], str], met: bool | None = None) -> None:
@@ -37,30 +41,32 @@ def _compare(what: str, results: Sequence[T], figure: Callable[[T], str], met: b
     report(what, ours + "".join(f" (the other release: {other})" for other in others), met)
 
 
-def _least_cpu_seconds(program: str, file: Path, questions: Sequence[str], runs: int) -> list[float]:
+def _least_cpu_seconds(program: str, file: Path, questions: Sequence[str], runs: int) -> list[Cost]:
     """For each question. They take turns, since a machine's speed drifts; and a busy one only ever adds time."""
     rounds = [[_cpu_seconds(program, file, question) for question in questions] for _ in range(runs)]
-    return [min(seconds) for seconds in zip(*rounds, strict=True)]
+    return [min(costs) for costs in zip(*rounds, strict=True)]
 
 
-def _cpu_seconds(program: str, file: Path, question: str) -> float:
-    """Infinite if it had to be stopped, and not a number if it was refused."""
+def _cpu_seconds(program: str, file: Path, question: str) -> Cost:
     argv = ["prlimit", f"--cpu={_MOST_CPU}", program, "--file", str(file), *question.split()]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = subprocess.run(argv, env=isolated_environment(), cwd=file.parent, capture_output=True, check=False)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     assert b"Traceback" not in done.stderr, done.stderr.decode()
     if done.returncode < 0:
-        return math.inf
-    if done.returncode == _REFUSED:
-        return math.nan
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return Cost(math.inf)
+    if done.returncode:
+        return Cost(math.nan)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(seconds, is_cut_short=b"I stopped early" in done.stdout + done.stderr)
 
 
-def _cost(number: float, unit: str) -> str:
-    if math.isnan(number):
+def _text(cost: Cost, unit: str) -> str:
+    if math.isnan(cost.amount):
         return "refused"
-    return f"stopped after {_MOST_CPU} s" if math.isinf(number) else f"{number:.2f} {unit}"
+    if math.isinf(cost.amount):
+        return f"stopped after {_MOST_CPU} s"
+    return f"{cost.amount:.2f} {unit}" + (", cut short" if cost.is_cut_short else "")
 
 
 def _save_jobs_of_many_roles(folder: Path) -> None:
@@ -76,7 +82,7 @@ def _save_jobs_of_many_roles(folder: Path) -> None:
 
 
 def _from_a_file(scheduler: str, nodes: int, folder: Path, programs: Sequence[str]) -> None:
-    def costs(questions: Sequence[str], runs: int) -> list[tuple[float, ...]]:
+    def costs(questions: Sequence[str], runs: int) -> list[tuple[Cost, ...]]:
         """For each question, the cost with each program."""
         file = folder / f"{scheduler}.json"
         return list(zip(*(_least_cpu_seconds(program, file, questions, runs) for program in programs), strict=True))
@@ -84,16 +90,17 @@ def _from_a_file(scheduler: str, nodes: int, folder: Path, programs: Sequence[st
     job = full_cluster.name_of(full_cluster.FIRST_WAITING + nodes // 50, scheduler)
     usual = f"when {job}", f"impact {_first_hosts(min(50, nodes))}"
     reading, *of_usual = costs(["nodes summary", *usual], _RUNS)
-    _compare(f"{scheduler}, `nodes summary` from a file", reading, lambda it: _cost(it, "s of CPU"))
+    _compare(f"{scheduler}, `nodes summary` from a file", reading, lambda it: _text(it, "s of CPU"))
     for question, cost in zip(usual, of_usual, strict=True):
-        ratios = [seconds / base for seconds, base in zip(cost, reading, strict=True)]
-        _compare(f"{scheduler}, `{question}`", ratios, lambda it: _cost(it, "times that"), ratios[0] <= 1.4)
+        ratios = [it._replace(amount=it.amount / base.amount) for it, base in zip(cost, reading, strict=True)]
+        is_met = ratios[0].amount <= 1.4 and not ratios[0].is_cut_short
+        _compare(f"{scheduler}, `{question}`", ratios, lambda it: _text(it, "times that"), is_met)
 
     urgent = " priority=urgent" if scheduler == "kubernetes" else ""
     worst = f"impact {_first_hosts(nodes // 10)}", f"free 8 nodes={nodes * 3 // 5}{urgent}", f"free -f {scheduler}-job"
     for question, cost in zip(worst, costs(worst, _RUNS_OF_THE_WORST), strict=True):
-        extra = [seconds - base for seconds, base in zip(cost, reading, strict=True)]
-        _compare(f"{scheduler}, `{question}`", extra, lambda it: _cost(it, "s more"), extra[0] <= 2)
+        extra = [it._replace(amount=it.amount - base.amount) for it, base in zip(cost, reading, strict=True)]
+        _compare(f"{scheduler}, `{question}`", extra, lambda it: _text(it, "s more"), extra[0].amount <= 2)
 
 
 def _first_hosts(count: int) -> str:
@@ -105,12 +112,14 @@ async def _in_a_bot(scheduler: str, nodes: int, queue: int, folder: Path, progra
     full = [await crowd.visit(program, scheduler, nodes, queue, folder) for program in programs]
     pairs = list(zip(full, empty, strict=True))
     what = f"{scheduler}, {crowd.PEOPLE} people"
+    _compare(f"{what}, p50 of most answers", pairs, lambda it: _against(it[0].median, it[1].median))
     is_met = full[0].quick <= 5 * empty[0].quick < math.inf
-    _compare(f"{what}, p99 of most answers", pairs, lambda it: _against(it[0].quick, it[1].quick), is_met)
-    is_met = full[0].slow <= 50 * empty[0].quick < math.inf
-    _compare(f"{what}, p99 of `when` and `impact`", pairs, lambda it: _against(it[0].slow, it[1].slow), is_met)
+    _compare(f"{what}, their p99", pairs, lambda it: _against(it[0].quick, it[1].quick), is_met)
+    is_met = full[0].slow <= 50 * empty[0].quick < math.inf  # ten times what the others may take
+    _compare(f"{what}, the slowest `when` or `impact`", full, lambda it: _wait(it.slow), is_met)
     _compare(f"{what}, answered", full, lambda it: f"{it.answered} of {it.asked}", full[0].answered == full[0].asked)
     _compare(f"{what}, peak memory", full, lambda it: f"{it.mib:.0f} MiB", full[0].mib <= 350)
+    _compare(f"{what}, memory of its own processes besides", full, lambda it: f"{it.children_mib:.0f} MiB")
 
 
 def _against(full: float, empty: float) -> str:

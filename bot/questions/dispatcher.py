@@ -255,6 +255,8 @@ class Dispatcher:
                 record = history.track_record(reading.snapshot, accounts, self.clock())
                 view = ClusterView(reading, reading.snapshot, self.config.idle, view, record)
                 self._views[reading.name] = view
+                with self._answers_lock:
+                    self._answers.expire()  # or the last answers would keep their snapshots until the next question
         return view
 
     def _accounts(self) -> dict[str, Accounts]:

@@ -85,6 +85,7 @@ class Forecaster:
             outlook = outlook_of(snapshot, cluster.work.waiting_jobs.values(), self._experience)
             return outlook, time.thread_time() - started
 
+        self._outlook = self.outlook  # an outdated one only takes memory
         try:
             await self.learn(patience=0 if self._learning_took > _WORTH_WAITING_FOR else None)
             self._outlook, self._planning_took = await asyncio.to_thread(plan)

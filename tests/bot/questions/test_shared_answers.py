@@ -1,8 +1,10 @@
 """An answer is worked out once for everyone, unless it depends on who asks."""
 
+import weakref
+
 import pytest
 
-from bot.config import Config
+from bot.config import Config, Kubernetes
 from bot.questions.asker import Asker
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.parsing.grammar import parse
@@ -10,7 +12,8 @@ from bot.questions.registry import questions
 from bot.sources.collector import Collector
 from bot.sources.demo import simulation
 from handlers.slack import blocks
-from tests.support.bots import MONDAY
+from tests.support.bots import MONDAY, Upstream
+from tests.support.objects import node
 
 CLUSTERS = frozenset(["prod", "hpc"])
 OTTER = Asker(CLUSTERS, "U1", "C1", users=("otter",), teams=("nlp",), sees_last_words="own")
@@ -42,3 +45,16 @@ async def test_a_question_that_goes_without_the_askers_names_would_say_the_same_
     without_names = await answers()
     monkeypatch.setattr(Asker, "without_names", lambda asker: asker)
     assert len(without_names) > 10 and await answers() == without_names
+
+
+async def test_an_old_answer_is_let_go_though_nobody_asks_again():
+    now = MONDAY
+    collector = Collector(Kubernetes(name="prod"), upstream := Upstream([node("n")]), None, Config(), lambda: now)
+    upstream.clock = lambda: now
+    dispatcher = Dispatcher(Config(), [collector], None, lambda: now)
+    answer = weakref.ref((await dispatcher.ask(parse("nodes"), OTTER)).cached)
+    assert answer()
+    now += 60
+    dispatcher.view(await collector.read())
+    assert answer() is None
+    await dispatcher.close()
