@@ -91,6 +91,7 @@ class Failure(Struct, frozen=True, gc=False):
     last_exit: str = ""  # as in OOMKilled
     restarts: int = 0
     ending: "Ending | None" = None  # of its last crash
+    memory_limit: int = 0  # in bytes. It is killed only there, which may be far above its request
     last_words: str = ""  # as a job's: never stored, and only for its owner
 
 

@@ -35,6 +35,7 @@ from bot.sources.collector import Collector, Reading
 from bot.store import Store, Write, history, job_runs
 
 _FIRST_TELEMETRY_PATIENCE = 5  # so that idle GPUs make the first summary
+_MOST_RESUMED = 2000  # ended runs that a restart may have left unmeasured
 _PLAN_PATIENCE = 1  # a slower plan serves the next round
 
 
@@ -178,6 +179,8 @@ class ClusterMonitor:
         store, name = self._store, view.name
         forecaster = self._dispatcher.forecasters[name]
         if self._recorder is None:
+            just_ended = await asyncio.to_thread(store.records().ended_since, name, now - NEWS_FOR, _MOST_RESUMED)
+            self._measurer.note(just_ended)
             self._recorder = JobRecorder(await asyncio.to_thread(store.unfinished_runs, name))
         if self._recorder.awaits_forecasts:
             await forecaster.refresh(view, _PLAN_PATIENCE)

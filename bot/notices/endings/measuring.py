@@ -26,9 +26,12 @@ class Measurer:
         self._second_tries: dict[_Key, float] = {}  # and when each is due
         self._under_way: dict[_Key, asyncio.Task[Efficiency]] = {}
 
+    def note(self, runs: Iterable[JobRun]) -> None:
+        self._runs |= {(run.id, run.submitted): run for run in runs if _is_worth_measuring(run)}
+
     async def measured(self, changed: Iterable[JobRun], now: float) -> list[JobRun]:
         """Takes the runs that changed in this round, and gives those that now have their efficiency."""
-        self._runs |= {(run.id, run.submitted): run for run in changed if _is_worth_measuring(run)}
+        self.note(changed)
         self._start_some(now)
         if self._under_way:
             await asyncio.wait(self._under_way.values(), timeout=_PATIENCE)

@@ -63,7 +63,9 @@ def crash_of(context: Context, found: JobIn) -> Account | None:
     failure, holder = max(crashes, key=lambda it: it[0].restarts)
     assert failure.ending
     ending = replace(failure.ending, node=holder.node, member=holder.name if len(job.holders) > 1 else "")
-    run = replace(running_run(job.holders, context.now), asked=asked_by(job.holders, cluster.nodes), ending=ending)
+    asked = asked_by(job.holders, cluster.nodes)
+    asked = replace(asked, shape=replace(asked.shape, limits=(("memory limit", failure.memory_limit),)))
+    run = replace(running_run(job.holders, context.now), asked=asked, ending=ending)
     run = blame.blamed_for_crashing(_with_cards(cluster, run), _outages(context, cluster))
     last_words = failure.last_words if _may_read(context, holder.user) else ""
     return Account(context, *_diagnosed(context, cluster, run), last_words)

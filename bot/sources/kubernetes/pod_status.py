@@ -12,7 +12,7 @@ from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Condition, Object, Quantities, epoch
-from bot.sources.kubernetes.podspec import ClaimUse, Resources, Template, gpus_in
+from bot.sources.kubernetes.podspec import ClaimUse, Resources, Template, gpus_in, requested
 
 BY_A_TAINT = "DeletionByTaintManager"
 _STARTING = ("", "ContainerCreating", "PodInitializing")
@@ -210,6 +210,7 @@ def _crash_loop(pod: Template, container: ContainerStatus, settings: Kubernetes)
         return failure
     node = pod.spec.node_name
     ending = replace(_crash(last, epoch(last.finished_at)), nodes=node, node=node)
+    failure = replace(failure, memory_limit=requested(pod.spec, limits=True).get("memory", 0))
     return replace(failure, last_exit=last.reason, ending=ending, last_words=said(last.message, settings))
 
 

@@ -166,7 +166,8 @@ async def test_a_message_about_its_node_that_comes_first_becomes_the_ending(slac
     assert commands(message)[-1] == "dms off stopped" and message["edits"] == 1
 
 
-async def test_wasted_gpus_are_measured_a_few_at_a_time_kept_and_told_once(slack, timeline, monkeypatch):
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_wasted_gpus_are_measured_a_few_at_a_time_kept_and_told_once(slack, timeline, monkeypatch, restarts):
     asked = []
 
     async def efficiency_of(_, run):
@@ -180,6 +181,8 @@ async def test_wasted_gpus_are_measured_a_few_at_a_time_kept_and_told_once(slack
     show(cluster, [over(job, bot.now, "COMPLETED") for job in jobs])
     await bot.check()
     assert len(asked) == 10
+    if restarts:
+        bot.restart()
     await bot.run(3 * MINUTE)
     (message,) = slack.direct("U1")
     assert "25 jobs left their GPUs mostly unused: lab/scan #7." in message["text"] and len(asked) == 26

@@ -91,3 +91,11 @@ def test_a_start_error_is_quoted_only_as_far_as_the_runtimes_own_words_go(ask, t
     status["containerStatuses"][0]["state"]["terminated"]["message"] = f"{said}: TOKEN=hunter2"
     cause = ask(saved(status, then - 60), "job train -o json").json["ended"]["cause"]
     assert cause["code"] == "refused_by_node" and said in cause["text"] and "hunter2" not in cause["text"]
+
+
+def test_a_container_that_keeps_running_out_of_memory_is_offered_more_than_its_limit(ask, then):
+    killed = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": stamp(then)}}
+    state = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": killed, "restartCount": 5}
+    crashing = pod("lab/loop", "wrk-1", gib=8, status={"containerStatuses": [{"name": "main", **state}]})
+    crashing["spec"]["containers"][0]["resources"]["limits"]["memory"] = "64Gi"
+    assert "96 GiB" in ask([node("wrk-1"), crashing], "why loop").out
