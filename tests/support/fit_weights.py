@@ -16,13 +16,11 @@ from tests.support.phrasings import NONE, READ_ONLY, demo_names, phrasings
 
 CLASSES = [weights.NO_QUESTION, weights.AN_ACTION, *meanings()]
 _MOST_WEIGHTS = 30_000
-_COMMON = 15  # examples: a rarer feature speaks only for the meanings that it was seen with
-# How hard each kind of feature's weights are held to zero. Single cues should do most of the work.
-_SHRINKING = {"sign": 0.05, "pair": 1.5, "word": 0.15}
-_STEPS = 250
-_FIRST_STRIDE = 0.04
-_HIDDEN = 0.4  # of the features, at each step
-_FEW_FEATURES = 36  # a text of about three words has none to spare, and is typed more often than it is listed
+_COMMON = 5  # examples: a rarer feature speaks only for the meanings that it was seen with
+_SHRINKING = 0.08  # how hard each weight is held to zero
+_STEPS = 150
+_FIRST_STRIDE = 0.07
+_HIDDEN = 0.5  # of the features, at each step
 
 
 def examples(context, rows):
@@ -39,12 +37,6 @@ def examples(context, rows):
             yield weights.features_of(gist), possible, right
 
 
-def _kind_of(feature):
-    if feature.startswith("“"):
-        return "word"
-    return "pair" if " & " in feature else "sign"
-
-
 def _chances(totals, among):
     return special.softmax(numpy.where(among, totals, -60), axis=1)
 
@@ -58,11 +50,6 @@ def fit(rows):
         present[number, [column[feature] for feature in own if feature in column]] = 1
     present = present.tocsr()
     possible, right = (numpy.array([[name in row[part] for name in CLASSES] for row in rows]) for part in (1, 2))
-    shrinking = numpy.array([[_SHRINKING[_kind_of(feature)]] for feature in features], "float32")
-    lengths = numpy.diff(present.indptr)
-    is_short = lengths < _FEW_FEATURES
-    hidden = numpy.repeat(numpy.where(is_short, _HIDDEN / 4, _HIDDEN), lengths)
-    worth = numpy.where(is_short, 2, 1).astype("float32")[:, None]
 
     def solve(allowed):
         """Adam's descent. Each step hides some features, so that no reading hangs on one word."""
@@ -71,10 +58,10 @@ def fit(rows):
         steepness = 0
         for step in range(_STEPS):
             seen = present.copy()
-            seen.data *= (random.random(seen.nnz) > hidden) / (1 - hidden)
+            seen.data *= (random.random(seen.nnz) > _HIDDEN) / (1 - _HIDDEN)
             totals = seen @ table
-            errors = worth * (_chances(totals, possible) - _chances(totals, right))
-            slope = (seen.T @ errors + shrinking * table) * allowed
+            errors = _chances(totals, possible) - _chances(totals, right)
+            slope = (seen.T @ errors + _SHRINKING * table) * allowed
             momentum = 0.8 * momentum + 0.2 * slope
             steepness = 0.9 * steepness + 0.1 * (slope**2).mean(axis=1, keepdims=True)
             stride = _FIRST_STRIDE * (1 - step / _STEPS)

@@ -51,6 +51,7 @@ def question_beside_a_file(words: str, context: Context, refusal: InputError | N
 def _ignored(gist: Gist, used: list[str]) -> list[str]:
     unused = [(slot, value) for slot, values in gist.as_said.items() if slot not in used for value in values]
     said = [value if slot in _SAID_BY_THEIR_VALUE else f"{slot}={value}" for slot, value in unused]
-    unknown = [word for word in gist.outline if word.isascii() and word.isalpha() and not is_in_a_vocabulary(word)]
+    texts = [term.text for term in gist.outline]
+    unknown = [word for word in texts if word.isascii() and word.isalpha() and not is_in_a_vocabulary(word)]
     words = dict.fromkeys([*said, *gist.unknown_names, *unknown])
     return [f"“{clip(word, 40)}”" for word in list(words)[:_MOST_NAMED]]

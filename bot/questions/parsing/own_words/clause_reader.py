@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
-from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
+from bot.questions.parsing.own_words.gist import LIKE_A_NAME, SAY_LITTLE, Gist, Term
 from bot.questions.parsing.own_words.negations import with_negations_settled
 from bot.questions.parsing.own_words.said_periods import is_a_month
 from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
@@ -53,12 +53,14 @@ class ClauseReader:
         self._gist.outline = [self._in_outline(word) for word in self._words]
         return self._gist
 
-    def _in_outline(self, word: Word) -> str:
+    def _in_outline(self, word: Word) -> Term:
         if word.text in self._gist.unknown_names:
-            return "{stranger}"
-        if word.concepts or not word.is_known or word.period:
-            return word.text
-        return f"{{{next(iter(word.names), 'number')}}}"
+            kind = "{stranger}"
+        elif word.concepts or not word.is_known or word.period:
+            return Term(word.text, word.concepts - SAY_LITTLE)
+        else:
+            kind = f"{{{next(iter(word.names), 'number')}}}"
+        return Term(kind, frozenset([kind]))
 
     def _at(self, place: int) -> Word:
         return self._words[place] if 0 <= place < len(self._words) else NOTHING

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Slots = dict[str, list[str]]
 
@@ -13,6 +14,13 @@ SAY_LITTLE = {
     *("hearsay", "forget", "they", "a_command", "between_names", "cuda", "year"),
 }
 LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")
+
+
+class Term(NamedTuple):
+    """A word as it is weighed. A name or a number is only its kind, as "{node}"."""
+
+    text: str
+    cues: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -27,7 +35,7 @@ class Gist:
     unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
     unknown_words: int = 0  # besides those
     ordinary_words: int = 0  # that stand for a concept
-    outline: list[str] = field(default_factory=list)  # its words, with each name and number as its kind
+    outline: list[Term] = field(default_factory=list)
     asking_words: int = 0  # the first of those, outside any aside
 
     def add(self, slot: str, value: object) -> None:

@@ -23,6 +23,7 @@ _MOST_ALTERNATIVES = 3
 # Cues that no meaning passes over, unless it overlooks them.
 _CHANGE_A_QUESTION = {"later", "back_then", "unsayable", "top_few"}
 _JOINTS = {"node": " ", "exclude": ","}
+_OCCASIONS = {"unused": "idle", "failed": "failed", "stalled": "stalled"}  # the kind of message that a cue names
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
@@ -106,6 +107,8 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
         slots.setdefault("cluster", clusters)
     if "{interactive}" in meaning.command and "interactive" in gist.cues:
         slots["interactive"] = ["interactive"]
+    if "{occasion}" in meaning.command and (cues := sorted(gist.asking_cues & _OCCASIONS.keys())):
+        slots["occasion"] = [_OCCASIONS[cue] for cue in cues]
     if meaning.needs == "node" and "exclude" in slots:
         slots.setdefault("node", slots["exclude"])
     if meaning.needs and meaning.needs not in slots:

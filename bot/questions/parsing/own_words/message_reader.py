@@ -8,7 +8,7 @@ from bot import languages
 from bot.questions.parsing.grammar import cleaned
 from bot.questions.parsing.own_words.asides import asked_and_asides
 from bot.questions.parsing.own_words.clause_reader import ClauseReader
-from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
+from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist, Term
 from bot.questions.parsing.own_words.names import Names
 from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
 from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, Word, with_typos_mended, words_in
@@ -18,6 +18,7 @@ _FEWEST_BESIDE_AN_ERROR = 5  # words
 _A_QUOTED_ERROR = re.compile(r'["“][^"“”\s]+(\s+[^"“”\s]+){2,}["”]')  # three words or more
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 _ONLY_WHERE_ASKED = {"later", "several", "top_few", "back_then"}  # cues that an aside doesn't put on the question
+_PART_OF_A_REQUEST = {"get", "iam", "job", "use", "said_ns"}
 _NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  # as in "I have waited 3 hours"
 
 
@@ -70,7 +71,7 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     """An aside helps to choose the question, and fills what the rest left open."""
     if aside.cues & _NO_LENGTH_OF_A_JOB and (length := aside.slots.pop("time", None)) and "past" in aside.cues:
         aside.period = length[0]
-    has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user"))
+    has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user", "failed"))
     if has_other_things and aside.cues.isdisjoint(("gpu", "get")) and "model" not in aside.slots:
         aside.slots.pop("gpus", None)  # as in "three of my runs died"
     if "each" not in gist.cues | aside.cues and aside.cues.isdisjoint(("get", "submit", "sweep")):
@@ -79,6 +80,8 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     is_about_that_user = says_who_asks or "they" in gist.asking_cues or "said_user" in aside.cues
     if gist.slots.keys() & {"gpus", "model"} and not is_about_that_user:
         aside.slots.pop("user", None)
+    if gist.slots.keys() & {"gpus", "model", "vram", "job", "node"} and aside.cues.isdisjoint(_PART_OF_A_REQUEST):
+        aside.slots.pop("ns", None)  # as in "a colleague in physics asked me"
     filling = {slot: values for slot, values in aside.slots.items() if slot not in gist.slots}
     gist.slots |= filling
     gist.in_passing |= filling.keys()
@@ -90,7 +93,7 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     gist.period = gist.period or aside.period
     gist.unknown_words += aside.unknown_words
     gist.ordinary_words += aside.ordinary_words
-    gist.outline += [PAUSE_WORD.text, *aside.outline]
+    gist.outline += [Term(PAUSE_WORD.text), *aside.outline]
 
 
 def _may_count_all_tasks_together(gist: Gist) -> bool:
@@ -117,15 +120,16 @@ def _count_gpus_for_each_node(gist: Gist, names: Names) -> None:
         return
     gpus, nodes = (int(slots[slot][0]) if slots[slot] else 0 for slot in ("gpus", "nodes"))
     largest = names.largest_node(next(iter(slots["model"]), None))
+    is_a_total = "total" in (gist.cues if "gpus" in gist.in_passing else gist.asking_cues)
     wants_a_whole_node = {"whole", "node"} <= gist.cues and not slots["node"]
     if not gpus and (nodes or wants_a_whole_node):
         gpus = largest
-    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and ("total" in gist.cues or gpus > largest):
+    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and (is_a_total or gpus > largest):
         gpus //= nodes
     elif are_gpus_on_nodes and nodes > 1 and gpus % nodes == 0 and gist.cues & _HOW_NODES_ARE_SAID == {"node"}:
         slots["gpus"].insert(0, str(gpus // nodes))  # "8 GPUs on 2 nodes" may mean either
         return
-    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or "total" in gist.cues):
+    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or is_a_total):
         gpus, nodes = largest, gpus // largest
     slots["gpus"] = [str(gpus)] if gpus else []
     slots["nodes"] = [str(nodes)] if nodes > 1 else []

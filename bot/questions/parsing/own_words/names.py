@@ -42,7 +42,7 @@ class Names:
         if team and "job" in self.exactly(name):
             return {"job": token}
         if re.fullmatch(r".*[a-z].*", token) and ("*" in token or "[" in token):
-            return {"node": token}
+            return {self._kind_of_pattern(token): token}
         return named
 
     def respelled(self, token: str) -> Named:
@@ -67,6 +67,12 @@ class Names:
         sizes = [cluster.names.largest_nodes for cluster in self._clusters]
         fitting = [gpus for by_model in sizes for name, gpus in by_model.items() if not model or is_model(name, model)]
         return max(fitting, default=_USUAL_NODE)
+
+    def _kind_of_pattern(self, pattern: str) -> str:
+        """Nodes, unless only jobs begin as it does."""
+        start = re.split(r"[*\[]", pattern.rpartition("/")[2])[0]
+        kinds = {kind for kind, names in self._known if any(name.startswith(start) for name in names)}
+        return "job" if "job" in kinds and "node" not in kinds else "node"
 
     def _model(self, token: str) -> str | None:
         models = [name for kind, names in self._known if kind == "model" for name in names]

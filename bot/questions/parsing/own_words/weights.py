@@ -9,38 +9,55 @@ from pathlib import Path
 import msgspec
 
 from bot.questions.parsing.own_words.asides import ASKING
-from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist
+from bot.questions.parsing.own_words.gist import SAY_LITTLE, Gist, Term
 
 NO_QUESTION = "none"  # besides the meanings
 AN_ACTION = "action"  # such as killing a job
 FILE = Path(__file__).with_suffix(".json")
 
-_MOST_UNKNOWN_COUNTED = 4
+_MOST_COUNTED = 3
 _FEW_WORDS = 6
-_STEM = 4  # letters
 
 
 def features_of(gist: Gist) -> set[str]:
+    return {"always", *_signs_of(gist), *_manner_of(gist), *_order_of(gist), *_wording_of(gist)}
+
+
+def _signs_of(gist: Gist) -> set[str]:
     """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
-    signs = sorted((gist.asking_cues - SAY_LITTLE) | {f"{{{slot}}}" for slot in gist.slots})
+    signs = [*(gist.asking_cues - SAY_LITTLE), *(f"{{{slot}}}" for slot in gist.slots)]
     signs += ["{stranger}"] * bool(gist.unknown_names) + ["{period}"] * bool(gist.period)
-    pairs = [" & ".join(pair) for pair in itertools.combinations(signs, 2)]
     anywhere = [f"says {cue}" for cue in gist.cues - SAY_LITTLE]
-    unknown = f"{min(gist.unknown_words, _MOST_UNKNOWN_COUNTED)} unknown"
-    asks = gist.has_a_question_mark or not gist.cues.isdisjoint((*ASKING, "get"))
-    manner = f"{'asks' if asks else 'tells'} in {'many' if len(gist.outline) > _FEW_WORDS else 'few'} words"
-    return {"always", manner, unknown, f"{min(len(signs), 3)} signs", *signs, *anywhere, *pairs, *_wording_of(gist)}
+    return {*signs, *anywhere, f"{min(len(signs), _MOST_COUNTED)} signs"}
+
+
+def _manner_of(gist: Gist) -> set[str]:
+    """What tells a question from a remark that names the same things."""
+    verb = "tells" if gist.cues.isdisjoint((*ASKING, "get")) else "asks"
+    manner = f"{verb}?" if gist.has_a_question_mark else f"{verb}."
+    subject = next((slot for slot in ("job", "node", "gpus", "model") if slot in gist.slots), "nothing")
+    length = "many" if len(gist.outline) > _FEW_WORDS else "few"
+    unknown = f"{min(gist.unknown_words, _MOST_COUNTED)} unknown"
+    return {unknown, f"{manner} {unknown}", f"{manner} of {subject}", f"{manner} in {length} words"}
+
+
+def _order_of(gist: Gist) -> set[str]:
+    """Each cue with the next, as "when > start" and "notify > when", whatever stands between them."""
+    cues = [term.cues for term in gist.outline[: gist.asking_words] if term.cues]
+    neighbours = itertools.pairwise([frozenset("^"), *cues, frozenset("$")])
+    return {f"{cue} > {next_cue}" for pair in neighbours for cue, next_cue in itertools.product(*pair)}
 
 
 def _wording_of(gist: Gist) -> set[str]:
-    """Its words, their stems and their neighbours. A word that asks counts again, by what it asks about."""
-    words = {*gist.outline, *" ".join(gist.outline).split()}
-    stems = {f"{word[:_STEM]}…" for word in words if len(word) > _STEM and word.isalpha()}
-    phrases = map(" ".join, itertools.pairwise(["^", *gist.outline, "$"]))
-    subject = next((slot for slot in ("job", "node", "gpus", "model") if slot in gist.slots), "nothing")
-    subject = "gpus" if subject == "model" else subject
-    asking = {f"“{word}” {role}" for word in gist.outline[: gist.asking_words] for role in ("asks", f"of {subject}")}
-    return asking | {f"“{text}”" for text in (*words, *stems, *phrases)}
+    """Each word, alone and with the word or the cue beside it."""
+    texts = [term.text for term in gist.outline]
+    words = {*texts, *" ".join(texts).split()}
+    wording = {f"“{word}”" for word in words}
+    for term, after in itertools.pairwise([Term("^"), *gist.outline, Term("$")]):
+        wording.add(f"“{term.text} {after.text}”")
+        wording.update(f"“{term.text}” {cue}" for cue in after.cues)
+        wording.update(f"{cue} “{after.text}”" for cue in term.cues)
+    return wording
 
 
 def chances(gist: Gist, meanings: Iterable[str]) -> dict[str, float]:
