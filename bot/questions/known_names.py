@@ -1,12 +1,24 @@
 """The names in one cluster that people may type."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 
 from bot.model import Job, Member, Node, Snapshot
 from bot.model.hardware import short_name
 from bot.model.node_names import short_host
 from bot.model.per_snapshot import nodes_by_name
+
+
+def stem_of(name: str) -> str:
+    """The letters that it begins with."""
+    return "".join(takewhile(str.isalpha, name))
+
+
+def _job_names(work: Sequence[Member | Job]) -> set[str]:
+    names = {it.name for it in work} | {it.owner.name for it in work if it.owner} | {it.id for it in work if it.id}
+    return {name.lower() for name in names}
 
 
 class KnownNames:
@@ -27,13 +39,23 @@ class KnownNames:
     @cached_property
     def typable_names(self) -> dict[str, set[str]]:
         """Every name in lower case, by the kind of thing that it names."""
-        work: list[Member | Job] = [*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended]
-        jobs = {it.name for it in work} | {it.owner.name for it in work if it.owner} | {it.id for it in work if it.id}
+        jobs = _job_names([*self.snapshot.holders, *self.snapshot.waiting, *self.snapshot.ended])
         short_names = [short_name(model).split() for model in self.models]
         models = {word for words in short_names for word in ("".join(words), *words) if not word.isalpha()}
         names = {"model": models, "node": {*nodes_by_name(self.snapshot), *self.by_short_name}, "job": jobs}
         names |= {"user": self.users, "ns": self.teams, "partition": self.partitions}
         return {kind: {name.lower() for name in of_that_kind} for kind, of_that_kind in names.items()}
+
+    @cached_property
+    def running_jobs(self) -> set[str]:
+        """The names and ids, in lower case, of the jobs that hold GPUs and wait for none."""
+        return _job_names(self.snapshot.holders) - _job_names(self.snapshot.waiting)
+
+    @cached_property
+    def job_stems(self) -> set[str]:
+        """How the names of jobs begin, and those of nodes don't."""
+        jobs, nodes = (set(map(stem_of, self.typable_names[kind])) for kind in ("job", "node"))
+        return jobs - nodes - {""}
 
     @cached_property
     def largest_nodes(self) -> dict[str, int]:

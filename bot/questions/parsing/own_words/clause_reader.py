@@ -27,6 +27,11 @@ def _ends_a_clause(word: Word) -> bool:
     return word is NOTHING or word.means("pause")
 
 
+def _is_of_gpus(word: Word) -> bool:
+    """Whether a number before it counts GPUs."""
+    return word.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(word.names)
+
+
 def _size_of(unit: Word, sizes: Mapping[str, int]) -> int | None:
     return next((size for concept, size in sizes.items() if unit.means(concept)), None)
 
@@ -69,10 +74,11 @@ class ClauseReader:
         return any(self._at(other).means(concept) for other in range(place - _NEAR, place + _NEAR + 1))
 
     def _named_command(self, place: int, word: Word) -> bool:
-        """As "the watch command" or "how does quota work?"."""
-        after = self._at(place + 1)
-        asks_how_it_works = self._at(place - 1).means("how_to") and after.means("working")
-        if not (after.means("a_command") or asks_how_it_works):
+        """As "the watch command", "help with mute" or "how does quota work?"."""
+        before, after = self._at(place - 1), self._at(place + 1)
+        asks_how_it_works = before.means("how_to") and after.means("working")
+        is_introduced = before.means("a_command", "help_with") and (_ends_a_clause(after) or after.concepts == {"filler"})
+        if not (after.means("a_command") or asks_how_it_works or is_introduced):
             return False
         for verb in (word.text, word.text.removesuffix("s"), word.text.removesuffix("es")):
             if verb in questions():
@@ -146,10 +152,10 @@ class ClauseReader:
         elif after.means("cpu"):
             self._gist.add("cpu", number)
             self._taken.add(place + 1)
-        elif after.means("no_hardware", "cluster") or (before.means("no_hardware") and _ends_a_clause(after)):
-            return  # "30 students", "step 400"
         elif self._counts_tasks(place, word, number):
             self._gist.add("tasks", number)
+        elif after.means("no_hardware", "cluster") or (before.means("no_hardware") and not _is_of_gpus(after)):
+            return  # "30 students", "step 400"
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
         else:
@@ -172,6 +178,8 @@ class ClauseReader:
         if after.number is not None:
             of_what = self._at(place + 2)
             return (of_what.means("gpu") or "model" in of_what.names) and self._at(place + 3).means("job")
+        if after.means("variant"):  # "5 seeds" are jobs only if each needs something
+            return any(other.means("each", "sweep") for other in self._words)
         counts_hardware = after.means(*UNITS, "times", "mig", "shared") or bool(after.names)
         return after.means("job") or (self._at(place - 1).means("sweep") and not counts_hardware)
 
@@ -211,7 +219,7 @@ class ClauseReader:
 
     def _count(self, place: int, word: Word, number: float) -> None:
         after = self._at(place + 1)
-        counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
+        counts_gpus = _is_of_gpus(after)
         follows_job = self._at(place - 1).means("job") and not after.means("several")  # not "my run two times"
         is_a_wait = self._at(place - 1).means("from_now") and _ends_a_clause(after)  # "class starts in ten"
         if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"

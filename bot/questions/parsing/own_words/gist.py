@@ -30,6 +30,7 @@ class Gist:
     as_said: Slots = field(default_factory=dict)  # the slots, before GPUs are counted for each node
     in_passing: set[str] = field(default_factory=set)  # slots that only an aside filled, which need no place
     asking_cues: set[str] = field(default_factory=set)  # those outside any aside
+    is_of_a_running_job: bool = False
     has_a_question_mark: bool = False
     period: str | None = None  # as "today": it matters only to a question about the past
     unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know

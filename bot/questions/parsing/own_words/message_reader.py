@@ -31,6 +31,7 @@ def gist_in(text: str, names: Names) -> Gist:
     attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
     words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
     gist = _gist_of(with_typos_mended(words, vocabulary, names), names)
+    gist.is_of_a_running_job = any(map(names.is_running, gist.slots.get("job", ())))
     gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗")
     return gist
 

@@ -9,6 +9,7 @@ from rapidfuzz.distance import OSA
 from bot.config import Kubernetes, Slurm
 from bot.model.hardware import WELL_KNOWN, is_model
 from bot.questions.cluster import ClusterView
+from bot.questions.known_names import stem_of
 
 Named = dict[str, str]
 """For each kind of thing that a word may name, that name. The likeliest kind comes first."""
@@ -42,7 +43,8 @@ class Names:
         if team and "job" in self.exactly(name):
             return {"job": token}
         if re.fullmatch(r".*[a-z].*", token) and ("*" in token or "[" in token):
-            return {self._kind_of_pattern(token): token}
+            is_of_jobs = any(stem_of(name) in cluster.names.job_stems for cluster in self._clusters)
+            return {"job" if is_of_jobs else "node": token}
         return named
 
     def respelled(self, token: str) -> Named:
@@ -68,14 +70,14 @@ class Names:
         fitting = [gpus for by_model in sizes for name, gpus in by_model.items() if not model or is_model(name, model)]
         return max(fitting, default=_USUAL_NODE)
 
-    def _kind_of_pattern(self, pattern: str) -> str:
-        """Nodes, unless only jobs begin as it does."""
-        start = re.split(r"[*\[]", pattern.rpartition("/")[2])[0]
-        kinds = {kind for kind, names in self._known if any(name.startswith(start) for name in names)}
-        return "job" if "job" in kinds and "node" not in kinds else "node"
+    def is_running(self, job: str) -> bool:
+        return any(job.rpartition("/")[2] in cluster.names.running_jobs for cluster in self._clusters)
 
     def _model(self, token: str) -> str | None:
         models = [name for kind, names in self._known if kind == "model" for name in names]
+        if token == "amd":
+            of_amd = {name for name in models if stem_of(name) == "mi"}
+            return of_amd.pop() if len(of_amd) == 1 else None
         singular = token.removesuffix("s")
         for spelling in (token, singular):
             if spelling in models:

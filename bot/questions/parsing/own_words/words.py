@@ -34,6 +34,8 @@ _TIME_OF_DAY = re.compile(r"[\d:.]+[ap]m|\d+:\d\d")
 _ABOUT_THE_WORK = re.compile(r"(\dx)?[\d.]+[bk]|(b?f|fp|int|q)\d+|\d+(st|nd|rd|th)")  # 70b, 32k, bf16, q3, 2nd
 _CUDA_VERSION = re.compile(r"(9|1\d)(\.\d\d?)?")
 _YEAR = re.compile(r"20\d\d")
+_OPTIONS_IN_WORDS = {"qos": "qos", "priority": "priority", "priority class": "priority", "priorityclass": "priority"}
+_RANKS = ("low", "normal", "high")
 _MOST_TYPOS_MENDED = 5  # each is held against every name
 
 
@@ -165,13 +167,15 @@ def _with_pairs_joined(words: Sequence[Word]) -> list[Word]:
 
 
 def _as_one(first: Word, second: Word, after: Word) -> Word | None:
-    """As "thirty two", 三十二, "CUDA 12.4" and "November 2026"."""
+    """As "thirty two", 三十二, "CUDA 12.4", "QOS high" and "November 2026"."""
     are_spelled_out = _is_spelled_out(first) and _is_spelled_out(second)
     if are_spelled_out and (number := _joined(first.number or 0, second.number or 0)):
         return Word(f"{first.text} {second.text}", number=number)
     is_a_count = second.text.isdecimal() and (after.means(*LENGTHS, "gb", "times") or "model" in after.names)
     if first.means("cuda") and _CUDA_VERSION.fullmatch(second.text) and not is_a_count:
         return Word(first.text, names={"cuda": second.text})
+    if first.text in _OPTIONS_IN_WORDS and second.text in _RANKS:
+        return Word(first.text, names={_OPTIONS_IN_WORDS[first.text]: second.text})
     if second.means("year", "skipped") and _month_in_a_year(first, after):  # 2026年11月, "noviembre de 2026"
         return first
     return _month_in_a_year(first, second)
