@@ -77,7 +77,8 @@ class ClauseReader:
         """As "the watch command", "help with mute" or "how does quota work?"."""
         before, after = self._at(place - 1), self._at(place + 1)
         asks_how_it_works = before.means("how_to") and after.means("working")
-        is_introduced = before.means("a_command", "help_with") and (_ends_a_clause(after) or after.concepts == {"filler"})
+        stands_alone = _ends_a_clause(after) or after.means("filler", "get")  # not "help with job 4203"
+        is_introduced = before.means("a_command", "help_with") and stands_alone
         if not (after.means("a_command") or asks_how_it_works or is_introduced):
             return False
         for verb in (word.text, word.text.removesuffix("s"), word.text.removesuffix("es")):
@@ -102,7 +103,7 @@ class ClauseReader:
         after = self._at(place + 1)
         if word.means("this") and (seconds := _size_of(after, _SECONDS)):
             self._gist.period = typed_duration(seconds)  # it may be said in passing
-            self._gist.cues.add("past")
+            self._gist.cues |= {"past", "this_period"}
             return True
         if word.means("next"):
             self._gist.cues.add("next")
@@ -177,7 +178,7 @@ class ClauseReader:
         after = self._at(place + 1)
         if after.number is not None:
             of_what = self._at(place + 2)
-            return (of_what.means("gpu") or "model" in of_what.names) and self._at(place + 3).means("job")
+            return _is_of_gpus(of_what) and self._at(place + 3).means("job", "variant")
         if after.means("variant"):  # "5 seeds" are jobs only if each needs something
             return any(other.means("each", "sweep") for other in self._words)
         counts_hardware = after.means(*UNITS, "times", "mig", "shared") or bool(after.names)

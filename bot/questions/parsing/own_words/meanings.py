@@ -103,6 +103,8 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
         slots.setdefault("gpus", ["1"])
     if "{for}" in meaning.command and "time" in slots and ("next" in gist.cues or not meaning.is_for_a_request):
         slots["for"] = slots.pop("time")
+    if "{for}" in meaning.command and "this_period" in gist.asking_cues and gist.period:  # "watch for it this week"
+        slots.setdefault("for", [gist.period])
     if meaning.fixed_words == ["snippet"] and (clusters := _clusters_for_its_file(gist, context)):
         slots.setdefault("cluster", clusters)
     if "{interactive}" in meaning.command and "interactive" in gist.cues:

@@ -14,6 +14,7 @@ from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
 from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, Word, with_typos_mended, words_in
 
 _MOST_WORDS = 80
+_WORDS_FOR_A_CHANCE_MATCH = 10
 _FEWEST_BESIDE_AN_ERROR = 5  # words
 _A_QUOTED_ERROR = re.compile(r'["“][^"“”\s]+(\s+[^"“”\s]+){2,}["”]')  # three words or more
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
@@ -23,17 +24,22 @@ _NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  
 
 
 def gist_in(text: str, names: Names) -> Gist:
-    """Read the text in whichever language knows most of its words."""
     tokens = tokens_in(cleaned(_without_quoted_errors(text, names)))
     if len(tokens) > _MOST_WORDS:
         return Gist(slots={})
-    vocabularies = [vocabulary_of(code) for code in languages.available()]
-    attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
-    words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
-    gist = _gist_of(with_typos_mended(words, vocabulary, names), names)
+    gist = _gist_of(_words_in_the_likeliest_language(tokens, names), names)
     gist.is_of_a_running_job = any(map(names.is_running, gist.slots.get("job", ())))
     gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗")
     return gist
+
+
+def _words_in_the_likeliest_language(tokens: Sequence[str], names: Names) -> list[Word]:
+    """The one that knows most of them. Others know the English words too, and a few more by chance: "loss" is "los"."""
+    words = {code: words_in(tokens, vocabulary_of(code), names) for code in languages.available()}
+    unknown = {code: sum(not word.is_known for word in its_words) for code, its_words in words.items()}
+    unknown[languages.ENGLISH] -= len(tokens) // _WORDS_FOR_A_CHANCE_MATCH
+    code = min(unknown, key=unknown.__getitem__)
+    return with_typos_mended(words[code], vocabulary_of(code), names)
 
 
 def _without_quoted_errors(text: str, names: Names) -> str:
@@ -115,9 +121,14 @@ def _count_gpus_for_each_node(gist: Gist, names: Names) -> None:
     """The grammar counts GPUs for each node, and people often count them for the whole job, or in whole nodes."""
     slots = gist.slots
     are_gpus_on_nodes = [slot for slot in slots if slot in ("gpus", "nodes")] == ["gpus", "nodes"]
-    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
-        return
     if not all(number.isdecimal() for number in (*slots["gpus"], *slots["nodes"])):
+        return
+    if len(slots["gpus"]) == 2 and len(slots["nodes"]) == 1:
+        each, total = sorted(map(int, slots["gpus"]))
+        if each * int(slots["nodes"][0]) == total:  # "8 across 2 nodes, 4 each"
+            slots["gpus"] = [str(each)]
+        return
+    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
         return
     gpus, nodes = (int(slots[slot][0]) if slots[slot] else 0 for slot in ("gpus", "nodes"))
     largest = names.largest_node(next(iter(slots["model"]), None))

@@ -27,9 +27,9 @@ def _signs_of(gist: Gist) -> set[str]:
     """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
     signs = [*(gist.asking_cues - SAY_LITTLE), *(f"{{{slot}}}" for slot in gist.slots)]
     signs += ["{stranger}"] * bool(gist.unknown_names) + ["{period}"] * bool(gist.period)
-    signs += ["{running}"] * gist.is_of_a_running_job
     anywhere = [f"says {cue}" for cue in gist.cues - SAY_LITTLE]
-    return {*signs, *anywhere, f"{min(len(signs), _MOST_COUNTED)} signs"}
+    of_a_running_job = [f"{sign} of a running job" for sign in signs if gist.is_of_a_running_job]
+    return {*signs, *anywhere, *of_a_running_job, f"{min(len(signs), _MOST_COUNTED)} signs"}
 
 
 def _manner_of(gist: Gist) -> set[str]:
