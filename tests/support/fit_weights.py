@@ -15,7 +15,7 @@ from bot.questions.parsing.own_words.understanding import possible_meanings
 from tests.support.phrasings import NONE, READ_ONLY, demo_names, phrasings
 
 CLASSES = [weights.NO_QUESTION, weights.AN_ACTION, *meanings()]
-_MOST_WEIGHTS = 30_000
+_MOST_WEIGHTS = 36_000
 _COMMON = 5  # examples: a rarer feature speaks only for the meanings that it was seen with
 _SHRINKING = 0.08  # how hard each weight is held to zero
 _STEPS = 150
@@ -68,8 +68,9 @@ def fit(rows):
             table -= stride * momentum / (numpy.sqrt(steepness / (1 - 0.9 ** (step + 1))) + 0.02)
         return table
 
-    is_common = numpy.array([[counts[feature] >= _COMMON] for feature in features])
-    sizes = numpy.abs(solve((present.T @ right > 0) | is_common))
+    times_seen = numpy.array([[counts[feature]] for feature in features])
+    unpruned = solve((present.T @ right > 0) | (times_seen >= _COMMON))
+    sizes = numpy.abs(unpruned) * times_seen**0.25  # a small weight matters if it is often used
     fitted = solve(sizes >= numpy.sort(sizes, axis=None)[-_MOST_WEIGHTS])
     table = {
         feature: {name: round(weight, 2) for name, weight in zip(CLASSES, row, strict=True) if round(weight, 2)}

@@ -285,6 +285,8 @@ class ClauseReader:
         what = self._at(place + 2) if after.means("gpu") or after.period else after
         if word.means("mine") and what.means("report"):  # "my usage", but not "my boss wants the usage"
             self._gist.cues.add("own_usage")
+        if word.means("user") and self._at(place - 1).means("by", "each"):
+            self._gist.cues.add("by_user")
         earlier = self._gist.period
         is_a_last_day = earlier and word.period and DATE.fullmatch(earlier) and DATE.fullmatch(word.period)
         self._gist.period = f"{earlier} {word.period}" if is_a_last_day else word.period or earlier

@@ -11,8 +11,7 @@ from bot.questions.parsing.own_words.names import Names
 from bot.questions.parsing.own_words.weights import AN_ACTION, NO_QUESTION, chances
 from bot.questions.query import Query
 
-_SURE = 0.7  # the chance of the likeliest reading, or of the two likeliest together
-_SURE_DESPITE_UNKNOWN_WORDS = 0.8  # below it, such readings were wrong about as often as right
+_SURE = 0.75  # the chance of the likeliest reading, or of the two likeliest together
 _SURE_OF_A_CHANGE = 0.8
 _WORTH_OFFERING = 0.1
 _MOST_OFFERED = 3
@@ -68,8 +67,7 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     if meanings()[likeliest].changes_something and chance_of[likeliest] < _SURE_OF_A_CHANGE:
         return Understanding(offered)
     served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
-    sure = _SURE_DESPITE_UNKNOWN_WORDS if gist.unknown_words else _SURE
-    if sum(chance_of[name] for name in served) >= sure and len(readings[likeliest].queries) == 1:
+    if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:
         return Understanding(offered, Certainty.SURE)
     if sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE:
         return Understanding(offered, Certainty.CLOSE)

@@ -26,10 +26,17 @@ def features_of(gist: Gist) -> set[str]:
 def _signs_of(gist: Gist) -> set[str]:
     """Cues and slots are the same in every language, so one with few phrasings learns from the others."""
     signs = [*(gist.asking_cues - SAY_LITTLE), *(f"{{{slot}}}" for slot in gist.slots)]
-    signs += ["{stranger}"] * bool(gist.unknown_names) + ["{period}"] * bool(gist.period)
-    anywhere = [f"says {cue}" for cue in gist.cues - SAY_LITTLE]
-    of_a_running_job = [f"{sign} of a running job" for sign in signs if gist.is_of_a_running_job]
-    return {*signs, *anywhere, *of_a_running_job, f"{min(len(signs), _MOST_COUNTED)} signs"}
+    if gist.unknown_names:
+        signs.append("{stranger}")
+    if gist.period:
+        signs.append("{this month}" if gist.period == "this-month" else "{period}")  # `me` has this month's hours
+    features = {*signs, f"{min(len(signs), _MOST_COUNTED)} signs"}
+    features.update(f"says {cue}" for cue in gist.cues - SAY_LITTLE)
+    if gist.is_of_a_running_job:
+        features.update(f"{sign} of a running job" for sign in signs)
+    if len(gist.outline) <= _FEW_WORDS:  # these come in any order, and in a longer text most pairs are chance
+        features.update(map(" & ".join, itertools.combinations(sorted(signs), 2)))
+    return features
 
 
 def _manner_of(gist: Gist) -> set[str]:
