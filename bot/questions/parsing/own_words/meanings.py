@@ -116,6 +116,8 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
         slots["occasion"] = [_OCCASIONS[cue] for cue in cues]
     if meaning.needs == "node" and "exclude" in slots:
         slots.setdefault("node", slots["exclude"])
+    if meaning.fixed_words == ["mute"] and "node" in slots:  # it takes one word, and the rest is its reason
+        slots["node"] = [",".join(slots["node"])]
     if meaning.needs and meaning.needs not in slots:
         slots[meaning.needs] = gist.unknown_names  # the command's own error then says that there is no such thing
     return slots

@@ -29,7 +29,7 @@ def gist_in(text: str, names: Names) -> Gist:
         return Gist(slots={})
     gist = _gist_of(_words_in_the_likeliest_language(tokens, names), names)
     gist.is_of_a_running_job = any(map(names.is_running, gist.slots.get("job", ())))
-    gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗")
+    gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗嗎")
     return gist
 
 

@@ -46,7 +46,9 @@ def understand(text: str, context: Context) -> Understanding:
 def possible_meanings(gist: Gist) -> list[str]:
     possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
     knows_every_word = not gist.unknown_words and not gist.unknown_names and gist.cues.isdisjoint(("not", "chat"))
-    return possible if knows_every_word and len(gist.outline) <= _SURELY_FOR_THE_BOT else [NO_QUESTION, *possible]
+    is_a_bare_number = not gist.cues and gist.slots.keys() == {"gpus"}  # as "+1"
+    is_for_the_bot = knows_every_word and len(gist.outline) <= _SURELY_FOR_THE_BOT and not is_a_bare_number
+    return possible if is_for_the_bot else [NO_QUESTION, *possible]
 
 
 def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understanding:

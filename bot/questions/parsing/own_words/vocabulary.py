@@ -43,6 +43,7 @@ class Vocabulary:
         self.concepts: dict[Phrase, frozenset[str]] = dict.fromkeys([(PAUSE,), (QUESTION_MARK,)], frozenset(["pause"]))
         self.numbers: dict[Phrase, float] = {}
         self.periods: dict[Phrase, str] = {}
+        self.variants: dict[str, str] = {}  # of characters
         self._endings: list[str] = []
         for language in dict.fromkeys([catalog.ENGLISH, code]):
             self._add(tomllib.loads((catalog.FOLDER / language / "words.toml").read_text("utf-8")))
@@ -57,6 +58,7 @@ class Vocabulary:
         self.concepts |= {phrase: frozenset(found) for phrase, found in concepts.items() if phrase}
         self.numbers |= {tuple(tokens_in(phrase)): number for phrase, number in file["numbers"].items()}
         self.periods |= {tuple(tokens_in(phrase)): period for phrase, period in file["periods"].items()}
+        self.variants |= dict(file.get("variants", "").split())
         self._endings = [*file["endings"], *self._endings]
 
     def knows(self, phrase: Phrase) -> bool:

@@ -61,7 +61,7 @@ PAUSE_WORD = Word(PAUSE, frozenset(["pause"]))
 
 def words_in(tokens: Sequence[str], vocabulary: Vocabulary, names: Names) -> list[Word]:
     words: list[Word] = []
-    rest = tuple(tokens)
+    rest = tuple(vocabulary.variants.get(token, token) for token in tokens)
     while rest:
         length, found = _next_words(rest, vocabulary, names)
         words += found
