@@ -179,8 +179,9 @@ class ClauseReader:
         if after.number is not None:
             of_what = self._at(place + 2)
             return _is_of_gpus(of_what) and self._at(place + 3).means("job", "variant")
-        if after.means("variant"):  # "5 seeds" are jobs only if each needs something
-            return any(other.means("each", "sweep") for other in self._words)
+        if after.means("variant"):  # but "4 GPUs for 5 seeds" may be one job
+            has_gpus = any(map(_is_of_gpus, self._words))
+            return not has_gpus or any(other.means("each", "sweep") for other in self._words)
         counts_hardware = after.means(*UNITS, "times", "mig", "shared") or bool(after.names)
         return after.means("job") or (self._at(place - 1).means("sweep") and not counts_hardware)
 

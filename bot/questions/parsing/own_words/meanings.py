@@ -35,7 +35,7 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     refuses: tuple[str, ...] = ()  # cues that make it the opposite, so that it isn't even offered
     will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
     may_be_ones_own: bool = False  # "my" fills its user
-    is_of_a_wait: bool = False  # so "why is it slow?" doesn't mean it
+    is_of_a_wait: bool = False  # or an ending, so "why is it slow?" doesn't mean it
 
     @property
     def is_for_a_request(self) -> bool:
@@ -72,7 +72,7 @@ def is_possible(meaning: Meaning, gist: Gist) -> bool:
     if meaning.asked_by and gist.cues.isdisjoint(meaning.asked_by):
         return False
     if meaning.is_of_a_wait and gist.is_of_a_running_job:
-        return gist.cues >= {"why", "wait"}
+        return "why" in gist.cues and not gist.cues.isdisjoint(("wait", "past", "failed"))
     if meaning.needs == "period":
         return bool(gist.period) or ("time" in gist.slots and "past" in gist.cues)
     if meaning.needs == "node" and "exclude" in gist.slots:  # "I can't reach wrk-3"

@@ -79,7 +79,8 @@ def _without(negation: Word, between: list[Word], thing: Word, rest: list[Word])
     if "model" not in thing.names:
         return [_meaning(negation, {"unsayable"})]
     is_unneeded = any(word.means("get") and not word.means("run_on") for word in (negation, *between))
-    in_its_place = {"gpu", "other_model", "else"} if is_unneeded else {"gpu", "other_model"}
+    any_other_will_do = is_unneeded and not negation.means("stop")  # who "no longer" needs it may need none
+    in_its_place = {"gpu", "other_model", "else"} if any_other_will_do else {"gpu", "other_model"}
     return [_meaning(negation, set(negation.concepts - {"not"}) or {"filler"}), *between, _meaning(thing, in_its_place)]
 
 
