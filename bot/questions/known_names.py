@@ -52,10 +52,9 @@ class KnownNames:
         return _job_names(self.snapshot.holders) - _job_names(self.snapshot.waiting)
 
     @cached_property
-    def job_stems(self) -> set[str]:
-        """How the names of jobs begin, and those of nodes don't."""
-        jobs, nodes = (set(map(stem_of, self.typable_names[kind])) for kind in ("job", "node"))
-        return jobs - nodes - {""}
+    def stems(self) -> dict[str, set[str]]:
+        """How the names of jobs begin, and those of nodes."""
+        return {kind: set(map(stem_of, self.typable_names[kind])) - {""} for kind in ("job", "node")}
 
     @cached_property
     def largest_nodes(self) -> dict[str, int]:

@@ -17,9 +17,9 @@ from tests.support.phrasings import NONE, READ_ONLY, demo_names, phrasings
 CLASSES = [weights.NO_QUESTION, weights.AN_ACTION, *meanings()]
 _MOST_WEIGHTS = 36_000
 _COMMON = 5  # examples: a rarer feature speaks only for the meanings that it was seen with
-_SHRINKING = 0.08  # how hard each weight is held to zero
-_STEPS = 150
-_FIRST_STRIDE = 0.07
+_SHRINKING = 0.12  # how hard each weight is held to zero
+_STEPS = 300
+_FIRST_STRIDE = 0.04
 _HIDDEN = 0.5  # of the features, at each step
 
 

@@ -61,6 +61,7 @@ def sure_reading(text, names):
         ("how does the mute command work?", "help mute"),
         ("detect my language automatically", "language auto"),
         ("hardware inventory of wrk-1*", "nodes wrk-1*"),
+        ("no gpus on wrk-3?", "node wrk-3"),  # which is no request for GPUs elsewhere
         ("deja de vigilar wrk-5", "unwatch wrk-5"),
         ("别再提醒我4203了", "unwatch 4203"),
         ("论文周五截止，有4张a100吗，用3小时", "free 4 a100 time=3h"),
@@ -82,7 +83,6 @@ def test_what_is_asked(names, text, command):
         "any 2 gpus free? it won't fit on a100s",
         "need 8 gpus for 4 jobs",
         "gpus older than cuda 12",
-        "no gpus on wrk-3?",
         "don't ping me until wrk-14 is back",
     ],
 )

@@ -101,8 +101,7 @@ def _without_a_deadline(clause: Sequence[Word]) -> list[Word]:
     kept = []
     is_due = is_for = False
     for place, (word, after) in enumerate(itertools.pairwise([*clause, PAUSE_WORD])):
-        is_a_number = word.number is not None and not word.names  # not the job in "ahead of 4203"
-        is_a_time = _is_a_time(word) or (is_a_number and after.means("pause", "later", *LENGTHS))
+        is_a_time = _is_a_time(word) or (word.number is not None and after.means("pause", "later", *LENGTHS))
         is_a_day = (word.means("later") and not word.means("until")) or _is_an_hour(word, after)
         is_due_by_what_follows = any(other.means("at_the_latest") for other in clause[place + 1 :])
         if (is_due and is_a_time) or (is_a_day and (is_for or is_due_by_what_follows)):

@@ -42,10 +42,6 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "{vram}" in self.command
 
     @property
-    def changes_something(self) -> bool:
-        return bool(self.refuses)
-
-    @property
     def fixed_words(self) -> list[str]:
         return [word for word in self.command.split() if "{" not in word]
 

@@ -43,8 +43,7 @@ class Names:
         if team and "job" in self.exactly(name):
             return {"job": token}
         if re.fullmatch(r".*[a-z].*", token) and ("*" in token or "[" in token):
-            is_of_jobs = any(stem_of(name) in cluster.names.job_stems for cluster in self._clusters)
-            return {"job" if is_of_jobs else "node": token}
+            return {self._kind_of_pattern(name): token}
         return named
 
     def respelled(self, token: str) -> Named:
@@ -72,6 +71,12 @@ class Names:
 
     def is_running(self, job: str) -> bool:
         return any(job.rpartition("/")[2] in cluster.names.running_jobs for cluster in self._clusters)
+
+    def _kind_of_pattern(self, pattern: str) -> str:
+        for kind in ("node", "job"):
+            if any(stem_of(pattern) in cluster.names.stems[kind] for cluster in self._clusters):
+                return kind
+        return "node"
 
     def _model(self, token: str) -> str | None:
         models = [name for kind, names in self._known if kind == "model" for name in names]

@@ -11,8 +11,7 @@ from bot.questions.parsing.own_words.names import Names
 from bot.questions.parsing.own_words.weights import AN_ACTION, NO_QUESTION, chances
 from bot.questions.query import Query
 
-_SURE = 0.75  # the chance of the likeliest reading, or of the two likeliest together
-_SURE_OF_A_CHANGE = 0.8
+_SURE = 0.8  # the chance of the likeliest reading, or of the two likeliest together
 _WORTH_OFFERING = 0.1
 _MOST_OFFERED = 3
 _SURELY_FOR_THE_BOT = 3  # words, all of them known
@@ -65,8 +64,6 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     offered = [query for reading in readings.values() for query in reading.queries][:_MOST_OFFERED]
     complete = [name for name, reading in readings.items() if reading.is_complete and reading.queries]
     if likeliest not in complete:
-        return Understanding(offered)
-    if meanings()[likeliest].changes_something and chance_of[likeliest] < _SURE_OF_A_CHANGE:
         return Understanding(offered)
     served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
     if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:
