@@ -49,7 +49,7 @@ class KnownNames:
     @cached_property
     def running_jobs(self) -> set[str]:
         """The names and ids, in lower case, of the jobs that hold GPUs and wait for none."""
-        return _job_names(self.snapshot.holders) - _job_names(self.snapshot.waiting)
+        return _job_names(list(self.snapshot.holders)) - _job_names(self.snapshot.waiting)
 
     @cached_property
     def stems(self) -> dict[str, set[str]]:
