@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bot.model.units import DAY, HOUR, MINUTE, WEEK, typed_duration
-from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
+from bot.questions.parsing.own_words.gist import LIKE_A_NAME, SAY_LITTLE, Gist, Term
 from bot.questions.parsing.own_words.negations import with_negations_settled
 from bot.questions.parsing.own_words.said_periods import is_a_month
 from bot.questions.parsing.own_words.words import NOTHING, UNITS, Word
@@ -25,6 +25,11 @@ _NEAR = 3  # words, within which "RAM" or "VRAM" says what a size is of
 
 def _ends_a_clause(word: Word) -> bool:
     return word is NOTHING or word.means("pause")
+
+
+def _is_of_gpus(word: Word) -> bool:
+    """Whether a number before it counts GPUs."""
+    return word.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(word.names)
 
 
 def _size_of(unit: Word, sizes: Mapping[str, int]) -> int | None:
@@ -53,12 +58,14 @@ class ClauseReader:
         self._gist.outline = [self._in_outline(word) for word in self._words]
         return self._gist
 
-    def _in_outline(self, word: Word) -> str:
+    def _in_outline(self, word: Word) -> Term:
         if word.text in self._gist.unknown_names:
-            return "{stranger}"
-        if word.concepts or not word.is_known or word.period:
-            return word.text
-        return f"{{{next(iter(word.names), 'number')}}}"
+            kind = "{stranger}"
+        elif word.concepts or not word.is_known or word.period:
+            return Term(word.text, word.concepts - SAY_LITTLE)
+        else:
+            kind = f"{{{next(iter(word.names), 'number')}}}"
+        return Term(kind, frozenset([kind]))
 
     def _at(self, place: int) -> Word:
         return self._words[place] if 0 <= place < len(self._words) else NOTHING
@@ -67,10 +74,12 @@ class ClauseReader:
         return any(self._at(other).means(concept) for other in range(place - _NEAR, place + _NEAR + 1))
 
     def _named_command(self, place: int, word: Word) -> bool:
-        """As "the watch command" or "how does quota work?"."""
-        after = self._at(place + 1)
-        asks_how_it_works = self._at(place - 1).means("how_to") and after.means("working")
-        if not (after.means("a_command") or asks_how_it_works):
+        """As "the watch command", "help with mute" or "how does quota work?"."""
+        before, after = self._at(place - 1), self._at(place + 1)
+        asks_how_it_works = before.means("how_to") and after.means("working")
+        stands_alone = _ends_a_clause(after) or after.means("filler", "get")  # not "help with job 4203"
+        is_introduced = before.means("a_command", "help_with") and stands_alone
+        if not (after.means("a_command") or asks_how_it_works or is_introduced):
             return False
         for verb in (word.text, word.text.removesuffix("s"), word.text.removesuffix("es")):
             if verb in questions():
@@ -94,7 +103,7 @@ class ClauseReader:
         after = self._at(place + 1)
         if word.means("this") and (seconds := _size_of(after, _SECONDS)):
             self._gist.period = typed_duration(seconds)  # it may be said in passing
-            self._gist.cues.add("past")
+            self._gist.cues |= {"past", "this_period"}
             return True
         if word.means("next"):
             self._gist.cues.add("next")
@@ -144,10 +153,10 @@ class ClauseReader:
         elif after.means("cpu"):
             self._gist.add("cpu", number)
             self._taken.add(place + 1)
-        elif after.means("no_hardware", "cluster") or (before.means("no_hardware") and _ends_a_clause(after)):
-            return  # "30 students", "step 400"
         elif self._counts_tasks(place, word, number):
             self._gist.add("tasks", number)
+        elif after.means("no_hardware", "cluster") or (before.means("no_hardware") and not _is_of_gpus(after)):
+            return  # "30 students", "step 400"
         elif self._counts_nodes(place):
             self._gist.add("nodes", number)
         else:
@@ -169,7 +178,10 @@ class ClauseReader:
         after = self._at(place + 1)
         if after.number is not None:
             of_what = self._at(place + 2)
-            return (of_what.means("gpu") or "model" in of_what.names) and self._at(place + 3).means("job")
+            return _is_of_gpus(of_what) and self._at(place + 3).means("job", "variant")
+        if after.means("variant"):  # but "4 GPUs for 5 seeds" may be one job
+            has_gpus = any(map(_is_of_gpus, self._words))
+            return not has_gpus or any(other.means("each", "sweep") for other in self._words)
         counts_hardware = after.means(*UNITS, "times", "mig", "shared") or bool(after.names)
         return after.means("job") or (self._at(place - 1).means("sweep") and not counts_hardware)
 
@@ -209,7 +221,7 @@ class ClauseReader:
 
     def _count(self, place: int, word: Word, number: float) -> None:
         after = self._at(place + 1)
-        counts_gpus = after.means("gpu", "times", "mig", "shared") or not {"model", "kind"}.isdisjoint(after.names)
+        counts_gpus = _is_of_gpus(after)
         follows_job = self._at(place - 1).means("job") and not after.means("several")  # not "my run two times"
         is_a_wait = self._at(place - 1).means("from_now") and _ends_a_clause(after)  # "class starts in ten"
         if number == 1 and not counts_gpus and not word.text.isdecimal():  # "which one", "one block"
@@ -274,6 +286,8 @@ class ClauseReader:
         what = self._at(place + 2) if after.means("gpu") or after.period else after
         if word.means("mine") and what.means("report"):  # "my usage", but not "my boss wants the usage"
             self._gist.cues.add("own_usage")
+        if word.means("user") and self._at(place - 1).means("by", "each"):
+            self._gist.cues.add("by_user")
         earlier = self._gist.period
         is_a_last_day = earlier and word.period and DATE.fullmatch(earlier) and DATE.fullmatch(word.period)
         self._gist.period = f"{earlier} {word.period}" if is_a_last_day else word.period or earlier

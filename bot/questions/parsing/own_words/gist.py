@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Slots = dict[str, list[str]]
 
@@ -15,6 +16,13 @@ SAY_LITTLE = {
 LIKE_A_NAME = re.compile(r"\d|\w[_.@]\w")
 
 
+class Term(NamedTuple):
+    """A word as it is weighed. A name or a number is only its kind, as "{node}"."""
+
+    text: str
+    cues: frozenset[str] = frozenset()
+
+
 @dataclass
 class Gist:
     cues: set[str] = field(default_factory=set)
@@ -22,12 +30,13 @@ class Gist:
     as_said: Slots = field(default_factory=dict)  # the slots, before GPUs are counted for each node
     in_passing: set[str] = field(default_factory=set)  # slots that only an aside filled, which need no place
     asking_cues: set[str] = field(default_factory=set)  # those outside any aside
+    is_of_a_running_job: bool = False
     has_a_question_mark: bool = False
     period: str | None = None  # as "today": it matters only to a question about the past
     unknown_names: list[str] = field(default_factory=list)  # they look like names, but of nothing that we know
     unknown_words: int = 0  # besides those
     ordinary_words: int = 0  # that stand for a concept
-    outline: list[str] = field(default_factory=list)  # its words, with each name and number as its kind
+    outline: list[Term] = field(default_factory=list)
     asking_words: int = 0  # the first of those, outside any aside
 
     def add(self, slot: str, value: object) -> None:

@@ -23,6 +23,7 @@ _MOST_ALTERNATIVES = 3
 # Cues that no meaning passes over, unless it overlooks them.
 _CHANGE_A_QUESTION = {"later", "back_then", "unsayable", "top_few"}
 _JOINTS = {"node": " ", "exclude": ","}
+_OCCASIONS = {"unused": "idle", "failed": "failed", "stalled": "stalled"}  # the kind of message that a cue names
 _SLOT = re.compile(r"\{(\w+)\}")
 
 
@@ -34,14 +35,11 @@ class Meaning(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     refuses: tuple[str, ...] = ()  # cues that make it the opposite, so that it isn't even offered
     will_do_for: tuple[str, ...] = ()  # other meanings, so that there is no need to ask which is meant
     may_be_ones_own: bool = False  # "my" fills its user
+    is_of_a_wait: bool = False  # or an ending, so "why is it slow?" doesn't mean it
 
     @property
     def is_for_a_request(self) -> bool:
         return "{vram}" in self.command
-
-    @property
-    def changes_something(self) -> bool:
-        return bool(self.refuses)
 
     @property
     def fixed_words(self) -> list[str]:
@@ -69,6 +67,8 @@ def meanings() -> dict[str, Meaning]:
 def is_possible(meaning: Meaning, gist: Gist) -> bool:
     if meaning.asked_by and gist.cues.isdisjoint(meaning.asked_by):
         return False
+    if meaning.is_of_a_wait and gist.is_of_a_running_job:
+        return "why" in gist.cues and not gist.cues.isdisjoint(("wait", "past", "failed"))
     if meaning.needs == "period":
         return bool(gist.period) or ("time" in gist.slots and "past" in gist.cues)
     if meaning.needs == "node" and "exclude" in gist.slots:  # "I can't reach wrk-3"
@@ -102,12 +102,18 @@ def _slots_for(meaning: Meaning, gist: Gist, context: Context) -> dict[str, list
         slots.setdefault("gpus", ["1"])
     if "{for}" in meaning.command and "time" in slots and ("next" in gist.cues or not meaning.is_for_a_request):
         slots["for"] = slots.pop("time")
+    if "{for}" in meaning.command and "this_period" in gist.asking_cues and gist.period:  # "watch for it this week"
+        slots.setdefault("for", [gist.period])
     if meaning.fixed_words == ["snippet"] and (clusters := _clusters_for_its_file(gist, context)):
         slots.setdefault("cluster", clusters)
     if "{interactive}" in meaning.command and "interactive" in gist.cues:
         slots["interactive"] = ["interactive"]
+    if "{occasion}" in meaning.command and (cues := sorted(gist.asking_cues & _OCCASIONS.keys())):
+        slots["occasion"] = [_OCCASIONS[cue] for cue in cues]
     if meaning.needs == "node" and "exclude" in slots:
         slots.setdefault("node", slots["exclude"])
+    if meaning.fixed_words == ["mute"] and "node" in slots:  # it takes one word, and the rest is its reason
+        slots["node"] = [",".join(slots["node"])]
     if meaning.needs and meaning.needs not in slots:
         slots[meaning.needs] = gist.unknown_names  # the command's own error then says that there is no such thing
     return slots

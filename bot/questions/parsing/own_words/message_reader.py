@@ -8,30 +8,38 @@ from bot import languages
 from bot.questions.parsing.grammar import cleaned
 from bot.questions.parsing.own_words.asides import asked_and_asides
 from bot.questions.parsing.own_words.clause_reader import ClauseReader
-from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist
+from bot.questions.parsing.own_words.gist import LIKE_A_NAME, Gist, Term
 from bot.questions.parsing.own_words.names import Names
 from bot.questions.parsing.own_words.vocabulary import tokens_in, vocabulary_of
 from bot.questions.parsing.own_words.words import NOTHING, PAUSE_WORD, Word, with_typos_mended, words_in
 
 _MOST_WORDS = 80
+_WORDS_FOR_A_CHANCE_MATCH = 10
 _FEWEST_BESIDE_AN_ERROR = 5  # words
 _A_QUOTED_ERROR = re.compile(r'["“][^"“”\s]+(\s+[^"“”\s]+){2,}["”]')  # three words or more
 _HOW_NODES_ARE_SAID = {"node", "each", "nodes_flag", "times"}
 _ONLY_WHERE_ASKED = {"later", "several", "top_few", "back_then"}  # cues that an aside doesn't put on the question
+_PART_OF_A_REQUEST = {"get", "iam", "job", "use", "said_ns"}
 _NO_LENGTH_OF_A_JOB = {"past", "since", "wait", "later", "deadline", "failed"}  # as in "I have waited 3 hours"
 
 
 def gist_in(text: str, names: Names) -> Gist:
-    """Read the text in whichever language knows most of its words."""
     tokens = tokens_in(cleaned(_without_quoted_errors(text, names)))
     if len(tokens) > _MOST_WORDS:
         return Gist(slots={})
-    vocabularies = [vocabulary_of(code) for code in languages.available()]
-    attempts = [(words_in(tokens, vocabulary, names), vocabulary) for vocabulary in vocabularies]
-    words, vocabulary = min(attempts, key=lambda attempt: sum(not word.is_known for word in attempt[0]))
-    gist = _gist_of(with_typos_mended(words, vocabulary, names), names)
-    gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗")
+    gist = _gist_of(_words_in_the_likeliest_language(tokens, names), names)
+    gist.is_of_a_running_job = any(map(names.is_running, gist.slots.get("job", ())))
+    gist.has_a_question_mark = not set(text).isdisjoint("?¿？吗嗎")
     return gist
+
+
+def _words_in_the_likeliest_language(tokens: Sequence[str], names: Names) -> list[Word]:
+    """The one that knows most of them. Others know the English words too, and a few more by chance: "loss" is "los"."""
+    words = {code: words_in(tokens, vocabulary_of(code), names) for code in languages.available()}
+    unknown = {code: sum(not word.is_known for word in its_words) for code, its_words in words.items()}
+    unknown[languages.ENGLISH] -= len(tokens) // _WORDS_FOR_A_CHANCE_MATCH
+    code = min(unknown, key=unknown.__getitem__)
+    return with_typos_mended(words[code], vocabulary_of(code), names)
 
 
 def _without_quoted_errors(text: str, names: Names) -> str:
@@ -70,7 +78,7 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     """An aside helps to choose the question, and fills what the rest left open."""
     if aside.cues & _NO_LENGTH_OF_A_JOB and (length := aside.slots.pop("time", None)) and "past" in aside.cues:
         aside.period = length[0]
-    has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user"))
+    has_other_things = aside.unknown_words or not aside.cues.isdisjoint(("job", "user", "failed"))
     if has_other_things and aside.cues.isdisjoint(("gpu", "get")) and "model" not in aside.slots:
         aside.slots.pop("gpus", None)  # as in "three of my runs died"
     if "each" not in gist.cues | aside.cues and aside.cues.isdisjoint(("get", "submit", "sweep")):
@@ -79,6 +87,8 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     is_about_that_user = says_who_asks or "they" in gist.asking_cues or "said_user" in aside.cues
     if gist.slots.keys() & {"gpus", "model"} and not is_about_that_user:
         aside.slots.pop("user", None)
+    if gist.slots.keys() & {"gpus", "model", "vram", "job", "node"} and aside.cues.isdisjoint(_PART_OF_A_REQUEST):
+        aside.slots.pop("ns", None)  # as in "a colleague in physics asked me"
     filling = {slot: values for slot, values in aside.slots.items() if slot not in gist.slots}
     gist.slots |= filling
     gist.in_passing |= filling.keys()
@@ -90,7 +100,7 @@ def _add_an_aside(gist: Gist, aside: Gist) -> None:
     gist.period = gist.period or aside.period
     gist.unknown_words += aside.unknown_words
     gist.ordinary_words += aside.ordinary_words
-    gist.outline += [PAUSE_WORD.text, *aside.outline]
+    gist.outline += [Term(PAUSE_WORD.text), *aside.outline]
 
 
 def _may_count_all_tasks_together(gist: Gist) -> bool:
@@ -111,21 +121,27 @@ def _count_gpus_for_each_node(gist: Gist, names: Names) -> None:
     """The grammar counts GPUs for each node, and people often count them for the whole job, or in whole nodes."""
     slots = gist.slots
     are_gpus_on_nodes = [slot for slot in slots if slot in ("gpus", "nodes")] == ["gpus", "nodes"]
-    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
-        return
     if not all(number.isdecimal() for number in (*slots["gpus"], *slots["nodes"])):
+        return
+    if len(slots["gpus"]) == 2 and len(slots["nodes"]) == 1:
+        each, total = sorted(map(int, slots["gpus"]))
+        if each * int(slots["nodes"][0]) == total:  # "8 across 2 nodes, 4 each"
+            slots["gpus"] = [str(each)]
+        return
+    if len(slots["gpus"]) > 1 or len(slots["nodes"]) > 1 or "0" in slots["gpus"]:
         return
     gpus, nodes = (int(slots[slot][0]) if slots[slot] else 0 for slot in ("gpus", "nodes"))
     largest = names.largest_node(next(iter(slots["model"]), None))
+    is_a_total = "total" in (gist.cues if "gpus" in gist.in_passing else gist.asking_cues)
     wants_a_whole_node = {"whole", "node"} <= gist.cues and not slots["node"]
     if not gpus and (nodes or wants_a_whole_node):
         gpus = largest
-    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and ("total" in gist.cues or gpus > largest):
+    elif nodes and gpus % nodes == 0 and "each" not in gist.cues and (is_a_total or gpus > largest):
         gpus //= nodes
     elif are_gpus_on_nodes and nodes > 1 and gpus % nodes == 0 and gist.cues & _HOW_NODES_ARE_SAID == {"node"}:
         slots["gpus"].insert(0, str(gpus // nodes))  # "8 GPUs on 2 nodes" may mean either
         return
-    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or "total" in gist.cues):
+    elif not nodes and gpus > largest and gpus % largest == 0 and (slots["same"] or is_a_total):
         gpus, nodes = largest, gpus // largest
     slots["gpus"] = [str(gpus)] if gpus else []
     slots["nodes"] = [str(nodes)] if nodes > 1 else []

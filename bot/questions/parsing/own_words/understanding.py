@@ -11,9 +11,7 @@ from bot.questions.parsing.own_words.names import Names
 from bot.questions.parsing.own_words.weights import AN_ACTION, NO_QUESTION, chances
 from bot.questions.query import Query
 
-_SURE = 0.7  # the chance of the likeliest reading, or of the two likeliest together
-_SURE_DESPITE_UNKNOWN_WORDS = 0.8  # below it, such readings were wrong about as often as right
-_SURE_OF_A_CHANGE = 0.8
+_SURE = 0.8  # the chance of the likeliest reading, or of the two likeliest together
 _WORTH_OFFERING = 0.1
 _MOST_OFFERED = 3
 _SURELY_FOR_THE_BOT = 3  # words, all of them known
@@ -47,7 +45,9 @@ def understand(text: str, context: Context) -> Understanding:
 def possible_meanings(gist: Gist) -> list[str]:
     possible = [AN_ACTION, *(name for name, meaning in meanings().items() if is_possible(meaning, gist))]
     knows_every_word = not gist.unknown_words and not gist.unknown_names and gist.cues.isdisjoint(("not", "chat"))
-    return possible if knows_every_word and len(gist.outline) <= _SURELY_FOR_THE_BOT else [NO_QUESTION, *possible]
+    is_a_bare_number = not gist.cues and gist.slots.keys() == {"gpus"}  # as "+1"
+    is_for_the_bot = knows_every_word and len(gist.outline) <= _SURELY_FOR_THE_BOT and not is_a_bare_number
+    return possible if is_for_the_bot else [NO_QUESTION, *possible]
 
 
 def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understanding:
@@ -65,11 +65,8 @@ def _weighed(gist: Gist, candidates: list[str], context: Context) -> Understandi
     complete = [name for name, reading in readings.items() if reading.is_complete and reading.queries]
     if likeliest not in complete:
         return Understanding(offered)
-    if meanings()[likeliest].changes_something and chance_of[likeliest] < _SURE_OF_A_CHANGE:
-        return Understanding(offered)
     served = [likeliest, *(name for name in complete if name in meanings()[likeliest].will_do_for)]
-    sure = _SURE_DESPITE_UNKNOWN_WORDS if gist.unknown_words else _SURE
-    if sum(chance_of[name] for name in served) >= sure and len(readings[likeliest].queries) == 1:
+    if sum(chance_of[name] for name in served) >= _SURE and len(readings[likeliest].queries) == 1:
         return Understanding(offered, Certainty.SURE)
     if sum(chance_of[name] for name in {*served, *complete[:2]}) >= _SURE:
         return Understanding(offered, Certainty.CLOSE)
