@@ -98,4 +98,4 @@ def test_a_container_that_keeps_running_out_of_memory_is_offered_more_than_its_l
     state = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": killed, "restartCount": 5}
     crashing = pod("lab/loop", "wrk-1", gib=8, status={"containerStatuses": [{"name": "main", **state}]})
     crashing["spec"]["containers"][0]["resources"]["limits"]["memory"] = "64Gi"
-    assert "96 GiB" in ask([node("wrk-1"), crashing], "why loop").out
+    assert "128 GiB of memory instead of 64 GiB" in ask([node("wrk-1"), crashing], "why loop").out

@@ -17,7 +17,8 @@ UNITS = ("gpu", "node", "cpu", "gb", "tb", *LENGTHS)
 
 _CLOCK = re.compile(r"(\d+-)?\d+:\d\d:\d\d|\d+-\d\d(:\d\d)?")  # a time limit, as sbatch takes it
 _NUMBER = re.compile(r"\d{1,9}(\.\d{1,3})?")
-_OPTION = re.compile(rf"(cluster|for|{'|'.join(JOB_OPTIONS)})=(.+)")
+_SLOTS_OF_OPTIONS = {"for": "time", "cpus": "cpu", "gpu": "gpus", "gpus": "gpus"}  # where the slot has another name
+_OPTION = re.compile(rf"(cluster|for|cpus|gpus?(?==\d+$)|{'|'.join(JOB_OPTIONS)})=(.+)")
 _COMPOUNDS = (
     re.compile(r"(.+?)[=:/'+](.+)"),  # gpu:a100:2, --user=otter, otter's
     re.compile(r"(cuda)-?(\d.*)"),
@@ -106,7 +107,7 @@ def _name_with_spaces(phrase: Phrase, following: Phrase, vocabulary: Vocabulary,
 def _known_words(token: str, vocabulary: Vocabulary, names: Names) -> list[Word]:
     """The words in a token, or none unless every part of it is known."""
     if option := _OPTION.fullmatch(token):
-        return [Word(token, names={"time" if option[1] == "for" else option[1]: option[2]})]
+        return [Word(token, names={_SLOTS_OF_OPTIONS.get(option[1], option[1]): option[2]})]
     if DATE.fullmatch(token):
         return [Word("2000-01", period=token)]
     if _CLOCK.fullmatch(token):
