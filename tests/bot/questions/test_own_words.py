@@ -20,7 +20,7 @@ def names():
 
 def test_the_held_back_phrasings(names):
     outcomes = Counter(outcome for outcome, *_ in phrasings.outcomes(phrasings.phrasings("held-back", names), names))
-    assert outcomes["right"] >= 0.9 * outcomes.total() and outcomes["wrong"] <= 0.04 * outcomes.total()
+    assert outcomes["right"] >= 0.95 * outcomes.total() and outcomes["wrong"] <= 0.01 * outcomes.total()
 
 
 @pytest.mark.parametrize(
