@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --dist=loadfile --no-loadscope-reorder
 # Container images often set it, and then every worker and every `gpus` that a test starts compiles the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo lint quick test golden catalogs weights bench
+.PHONY: demo lint quick test golden catalogs weights bench week
 
 demo: .venv/runtime
 	$(BIN)/gpus demo
@@ -35,6 +35,9 @@ weights: .venv/dev
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(BESIDE)
+
+week: .venv/dev
+	$(BIN)/python -m benchmarks.week
 
 .venv/runtime: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,7 @@ CONFIGS = [*re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL), (ROOT / "manife
 
 
 @pytest.mark.parametrize("words", re.findall(r"(?m)^\$ gpus (.*)", MANUAL))
+@pytest.mark.slow
 def test_commands_run(gpus, words):
     run = gpus(words)
     assert (run.status, run.err) == (0, "") and run.out

@@ -69,6 +69,7 @@ ROUTES = pytest.mark.parametrize("route", ["thread", "channel", "direct", "slash
 
 
 @ROUTES
+@pytest.mark.slow
 async def test_each_follow_up_changes_the_last(person, route):
     person.route = route
     await person.says("free 2")

@@ -17,13 +17,14 @@ from bot.sources.collector import Collector
 from bot.sources.demo import simulation
 
 NONE, READ_ONLY = "(none)", "(read-only)"
+_NOW = 1_798_416_000  # in December 2026, which the labels go by
 _DATA = Path(__file__).parents[1] / "data"
 
 
 async def demo_names():
     config = Config()
-    collectors = [Collector(*parts, config) for parts in simulation.clusters(config.idle, lambda: 1_798_416_000)]
-    dispatcher = Dispatcher(config, collectors, None)
+    collectors = [Collector(*parts, config, lambda: _NOW) for parts in simulation.clusters(config.idle, lambda: _NOW)]
+    dispatcher = Dispatcher(config, collectors, None, lambda: _NOW)
     context = await dispatcher.names_known_to(Asker(frozenset(["prod", "hpc"]), users=("otter",)))
     await dispatcher.close()
     return context

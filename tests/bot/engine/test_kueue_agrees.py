@@ -34,6 +34,7 @@ def flavors_under(placement, objects):
 
 
 @pytest.mark.parametrize("cluster", CLUSTERS)
+@pytest.mark.slow
 def test_a_job_starts_waits_or_preempts_as_it_did_under_kueue(ask, cluster):
     for objects, job, real in cases(CLUSTERS[cluster]):
         answer, name = free(ask, objects, job), job["metadata"]["name"]

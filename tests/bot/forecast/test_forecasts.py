@@ -258,6 +258,7 @@ def test_a_node_that_slurm_has_booked_is_no_room_for_a_long_job(gpus):
         ("when 4 a100 user=ibis cluster=hpc", "over quota"),
     ],
 )
+@pytest.mark.slow
 def test_what_was_meant(gpus, words, said):
     run = gpus(f"--demo {words}")
     assert said in run.out + run.err

@@ -166,6 +166,7 @@ def test_a_launcher_ends_with_its_workers(ask):
         ("train-42", ["any_node", "fewer_gpus"]),
     ],
 )
+@pytest.mark.slow
 def test_why_and_when_offer_the_same_remedies(gpus, name, changes):
     why, when = (gpus(f"--demo {verb} {name} -o json").json for verb in ("why", "when"))
     assert [it["change"] for it in when["sooner"]] == changes

@@ -108,6 +108,7 @@ async def test_what_happens_while_the_database_is_away_is_told_afterwards(slack,
     assert "has a GPU fault" in still_open["text"] and "came-back" in await bot.ask("incidents")
 
 
+@pytest.mark.slow
 async def test_what_came_and_went_while_slack_was_away_is_told_unless_muted(slack, timeline):
     bot, cluster = await timeline([node("a"), node("b")])
     slack.errors["chat.postMessage"] = "internal_error"

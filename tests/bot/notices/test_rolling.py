@@ -34,6 +34,7 @@ async def roll(bot, cluster, nodes, apart):
     ("size", "apart"),
     [(20, 0.75), (20, 4.5), (20, 30), pytest.param(200, 4.5, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 async def test_a_rolling_failure_is_one_message_and_a_few_replies(slack, timeline, size, apart):
     bot, cluster = await timeline(fleet(size))
     await roll(bot, cluster, fleet(size, ready="Unknown"), apart)

@@ -106,6 +106,7 @@ async def test_free_applies_the_quota_of_someone_we_know(timeline):
     assert "a job now: up to 1 ×" in await bot.ask("me", member="U7")
 
 
+@pytest.mark.slow
 async def test_the_report_matches_a_history_worked_out_separately(slack, timeline):
     idle = {"workloads": (("bio", "nap"),), "utilization": 0, "peak": 0, "mean": 0, "coverage": 1}
     cluster = Upstream([node("a"), node("b", cpu=3), pod("nlp/run", "a", 5), pod("bio/nap", "b", 2)])

@@ -241,6 +241,7 @@ def test_cluster_text_cannot_reach_the_terminal_as_an_escape(ask):
         assert not set(ask(items, words).out) & {"\x1b", "\x07", "\u202e"}
 
 
+@pytest.mark.slow
 def test_width_is_obeyed(gpus):
     for words in ("busy", "health", "queue", "free 4"):
         assert max(map(len, gpus(f"{words} --demo --width 60").out.splitlines())) <= 60
@@ -274,6 +275,7 @@ def test_what_may_be_held_by_something_unreadable_is_not_offered(ask):
     assert fits(run) == [] and "no resourceclaims were saved" in run.json["sources"][0]["warnings"][0]
 
 
+@pytest.mark.slow
 def test_names_are_matched_in_any_case_and_pick_their_cluster(gpus):
     assert "over quota" in gpus("--demo free 4 ns=NLP").out
     assert {fit["cluster"] for fit in gpus("--demo free 1 account=Climate -o json").json["fits"]} == {"hpc"}

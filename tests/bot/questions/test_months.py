@@ -51,6 +51,7 @@ async def backfill(store):
     return jobs
 
 
+@pytest.mark.slow
 async def test_a_month_agrees_with_the_truth_and_its_halves_add_up(slack, timeline):
     bot, _ = await timeline([node("a")])
     jobs = await backfill(bot.store)

@@ -81,6 +81,7 @@ def test_slurm_without_telemetry(slurm, model, verdict):
 
 @pytest.mark.parametrize("verb", ["free", "when"])
 @pytest.mark.parametrize("cluster", ["prod", "hpc"])
+@pytest.mark.slow
 def test_telemetry_tells_the_driver(gpus, verb, cluster):
     assert "✅" in gpus(f"{verb} 1 cuda=12.8 cluster={cluster}", "--demo").out
     assert "12.8 at most" in gpus(f"{verb} 4 cuda=13 cluster={cluster}", "--demo").out

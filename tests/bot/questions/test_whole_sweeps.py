@@ -133,6 +133,7 @@ def test_a_job_that_gave_up(ask):
 
 
 @pytest.mark.parametrize("verb", ["job", "why", "when"])
+@pytest.mark.slow
 def test_a_pattern_names_jobs_that_wait_and_that_have_ended(gpus, verb):
     answer = gpus(f"--demo {verb} ablation-* -o json").json
     assert counts(answer) == (5, 1, 1, 0, 3)

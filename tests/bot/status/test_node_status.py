@@ -22,6 +22,7 @@ def calls_it_faulty(text, name):
 
 
 @pytest.mark.parametrize("words", NAMING_A_NODE)
+@pytest.mark.slow
 def test_the_terminal_reads_telemetry_for_each_question_that_would_name_a_faulty_node(gpus, words):
     assert calls_it_faulty(gpus(f"--demo {words.format('wrk-13')} --width 200").out, "wrk-13")
 

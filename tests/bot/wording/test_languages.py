@@ -78,6 +78,7 @@ def pseudo_language(said, tmp_path, monkeypatch):
     catalog.available.cache_clear()
 
 
+@pytest.mark.slow
 async def test_a_pseudo_language_shows_no_english(slack, tmp_path, pseudo_language):
     bot = Demo(slack, load_config(tmp_path, f'language = "{pseudo_language}"\n{CONFIG}'))
     await with_a_past(bot.store, bot.config, bot.now)
@@ -134,6 +135,7 @@ def test_columns_line_up_with_wide_characters():
 
 @pytest.mark.parametrize("code", languages.available())
 @pytest.mark.parametrize("words", ["overview", "busy", "nodes", "queue", "health", "idle", "quota", "node wrk-3"])
+@pytest.mark.slow
 def test_every_table_fits_a_phone(gpus, code, words):
     assert max(map(width_of, gpus(f"--demo --width 38 --language {code} {words}").out.splitlines())) <= 38
 
