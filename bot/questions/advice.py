@@ -16,6 +16,7 @@ from bot.errors import InputError
 from bot.forecast import Forecast, Outlook, starting_now, starting_sooner
 from bot.languages import tr
 from bot.model import Job, Unjudged
+from bot.model.allowance import Allowance
 from bot.model.reasons import Reason, RunsIntoReservation, SetAside
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
@@ -57,6 +58,7 @@ class Advice:
     names_cluster: bool
     now: float
     outlook: Outlook | None
+    allowance: Allowance  # the question's
 
     @property
     def likely_start(self) -> float:
@@ -69,8 +71,11 @@ class Advice:
         if self.outlook is None or self.forecast is None:
             return []
         remedies = [suggestion.remedy for suggestion in self.at_once]
+        options = []
+        with self.allowance.spending():
+            options = starting_sooner(self.cluster.snapshot, self.outlook, self.job, self.forecast, remedies)
         suggestions = []
-        for remedy, forecast in starting_sooner(self.cluster.snapshot, self.outlook, self.job, self.forecast, remedies):
+        for remedy, forecast in options:
             query = free_query(remedy.job, remedy.placement.offers[0])
             when = query.but(verb="when", cluster=self.cluster.name) if query else None
             suggestions.append(Suggestion(remedy, forecast, when))
@@ -213,6 +218,7 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
     """`asked` is the job before the asker's own name was put to it, so that a command suits whoever runs it."""
     cluster, job, judgement = judged
     snapshot, now = cluster.snapshot, context.now
+    forecast = forecast or forecast_for(context, judged)  # first, since it matters more than any remedy
     risks = risks_on(cluster)
     at_once = []
     preemption = split = None
@@ -231,7 +237,7 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
         cluster=cluster,
         job=job,
         judgement=judgement,
-        forecast=forecast or forecast_for(context, judged),
+        forecast=forecast,
         at_once=at_once,
         preemption=preemption,
         split_for_later=split,
@@ -239,6 +245,7 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
         names_cluster=len(context.clusters) > 1 and job.wait is None,
         now=now,
         outlook=context.outlooks.get(cluster.name),
+        allowance=context.allowance,
     )
 
 

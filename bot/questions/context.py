@@ -77,8 +77,11 @@ class Context:
         return Forecast("never") if not was_played and cluster.work.never(job) else forecast
 
     def forecast_of_new(self, cluster: ClusterView, job: Job) -> Forecast:
-        outlook = self.outlooks.get(cluster.name)
-        return outlook.of_new(cluster.snapshot, job) if outlook else Forecast("none")
+        forecast = Forecast("none")
+        if outlook := self.outlooks.get(cluster.name):
+            with self.allowance.spending():
+                forecast = outlook.of_new(cluster.snapshot, job)
+        return forecast
 
     def efficiency_of(self, cluster: ClusterView, run: JobRun) -> Efficiency:
         """What is at hand. A result that shows it names the run in `wants_efficiency`."""

@@ -39,6 +39,8 @@ _ACCOUNTS_PATIENCE = 20
 _CATCH_UP_PATIENCE = 1.2 * HANGS_AFTER  # by then a hung database counts as away, and a change is refused at once
 _MOST_RUNS_MEASURED = 3  # for one question
 _SMALL_CLUSTER = 1000  # nodes and waiting jobs together: its plan takes a moment
+_LARGE_JOB = 100  # members: on a large cluster, judging so many can cost as much as a plan
+_LARGE_JOB_PATIENCE = 5
 _ANY_NAMES = Query("help")  # which needs no cluster, and takes in all that there are
 
 T = TypeVar("T")
@@ -84,6 +86,7 @@ class Dispatcher:
         """Replies, and makes any changes to the bot's own state that the result asks for."""
         work = partial(self.reply, query, asker, readings)
         if not (questions()[query.verb].may_change and self._store):
+            await self._plan_before_a_large_job(query, readings)
             return await self._informed_reply(query, work)
         async with self._changing:  # each change is worked out from the state that the last one left
             await self._store.catch_up_within(_CATCH_UP_PATIENCE)
@@ -93,6 +96,16 @@ class Dispatcher:
                 return replace(reply, cached=CachedResult(Prose(offer), reply.cached.context))
             await make_changes(reply.result.changes(), asker, self.config, self._store, reply.now)
         return reply
+
+    async def _plan_before_a_large_job(self, query: Query, readings: Sequence[Reading]) -> None:
+        """A terminal starts with no plan, so the job would else be judged both before and after one is made."""
+        is_large = query.job is not None and query.job.members >= _LARGE_JOB
+        if self._serves_many or not is_large:
+            return
+        for reading in readings:
+            cluster = await asyncio.to_thread(self.view, reading)
+            if cluster and cluster.snapshot.waiting and not _is_small(cluster):  # so this one will likely wait too
+                await self.forecasters[cluster.name].refresh(cluster, _LARGE_JOB_PATIENCE)
 
     async def _informed_reply(self, query: Query, work: Callable[[], Reply]) -> Reply:
         """What a job used comes first, since a smaller request for it may then want a forecast."""
@@ -153,8 +166,7 @@ class Dispatcher:
     def _patience_for_a_plan(self, question: Question, cluster: ClusterView, patience_left: float) -> float | None:
         if question.needs == "forecasts":
             return None
-        is_small = len(cluster.snapshot.nodes) + len(cluster.snapshot.waiting) <= _SMALL_CLUSTER
-        return patience_left if is_small or not self._serves_many else 0
+        return patience_left if _is_small(cluster) or not self._serves_many else 0
 
     async def off_the_loop(self, query: Query, work: Callable[[], T]) -> T:
         """Does the work in a thread, where it holds up nobody's quick question. It may raise `Busy`."""
@@ -306,6 +318,10 @@ class Dispatcher:
                 with self._answers_lock:
                     self._answers[key] = answer
         return answer
+
+
+def _is_small(cluster: ClusterView) -> bool:
+    return len(cluster.snapshot.nodes) + len(cluster.snapshot.waiting) <= _SMALL_CLUSTER
 
 
 def _unreadable(complaint: str, context: Context) -> CachedResult:

@@ -114,8 +114,8 @@ class Reply:
         """It is in English whoever asks, because scripts read it."""
         with speaking(ENGLISH):
             sources = [self._source(reading) for reading in self.readings]
-            envelope = Envelope(1, sources, self._own_warnings())
-            return as_json(envelope) | as_json(published_by(self.result))
+            keys = as_json(published_by(self.result))  # before the warnings, since it may use up the allowance
+            return as_json(Envelope(1, sources, self._own_warnings())) | keys
 
     def _source(self, reading: Reading) -> SourceRow:
         snapshot = reading.snapshot

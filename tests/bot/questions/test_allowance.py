@@ -2,18 +2,27 @@
 
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from bot.forecast import Outlook
 from bot.model import allowance
 from bot.model.allowance import Allowance, checkpoint
 from bot.model.per_snapshot import once_per_snapshot
+from bot.questions import dispatcher, search
 from tests.support.objects import item, node, pod, snapshot
 
 CLUSTER = [
     item("PriorityClass", "urgent", version="scheduling.k8s.io/v1", value=1000),
     *(node(name) for name in "abc"),
     *(pod(f"team/on-{name}", name, 4) for name in "abc"),
+]
+
+WITH_A_QUEUE = [
+    *(node(name) for name in "abc"),
+    *(pod(f"team/on-{name}", name, 8) for name in "abc"),
+    pod("team/next", None, 8),
 ]
 
 
@@ -71,3 +80,25 @@ def test_the_verdict_stands_if_only_the_advice_is_stopped(ask, run_out_after):
     stopped = ask(CLUSTER, words, "-o", "json").json
     assert (stopped["verdict"], stopped["causes"], stopped["preempts"]) == ("waits", whole["causes"], [])
     assert stopped["warnings"][0].startswith("I stopped early")
+
+
+def test_a_forecast_that_is_stopped_gives_no_time(ask, monkeypatch):
+    def endless(*_, **__):
+        while True:
+            checkpoint()
+
+    monkeypatch.setattr(Outlook, "of_new", endless)
+    monkeypatch.setattr(allowance, "time", SimpleNamespace(thread_time=count(step=0.001).__next__))
+    stopped = ask(WITH_A_QUEUE, "when 8 nodes=3", "-o", "json").json
+    assert (stopped["forecasts"][0]["likely"], stopped["sooner"]) == (None, [])
+    assert stopped["warnings"][0].startswith("I stopped early")
+
+
+@pytest.mark.parametrize(("large_from", "times_judged"), [(3, 1), (4, 2)])
+def test_a_terminal_judges_a_large_job_only_once(ask, monkeypatch, large_from, times_judged):
+    judge = Mock(wraps=search.judge)
+    monkeypatch.setattr(search, "judge", judge)
+    monkeypatch.setattr(dispatcher, "_SMALL_CLUSTER", 1)
+    monkeypatch.setattr(dispatcher, "_LARGE_JOB", large_from)
+    assert ask(WITH_A_QUEUE, "free 8 nodes=3", "-o", "json").json["verdict"] == "waits"
+    assert judge.call_count == times_judged
