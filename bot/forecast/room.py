@@ -175,12 +175,11 @@ class Room:
             insort(self._by_limit, runner, key=_LIMIT)
         return runner
 
-    def give_back(self, runners: Sequence[Runner]) -> None:
-        for runner in runners:
+    def give_back(self, ended: Sequence[Runner], until: float) -> None:
+        """They are all that end up to that time."""
+        for runner in ended:
             self._move(runner.members, -1)
-        if self.backfills:
-            ended = set(map(id, runners))
-            self._by_limit = [runner for runner in self._by_limit if id(runner) not in ended]
+        self._by_limit = [runner for runner in self._by_limit if runner.ends > until]
 
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))

@@ -51,7 +51,7 @@ def play(
         while running and running[0].ends <= last_in_round:
             ended.append(heapq.heappop(running))
             now = max(now, ended[-1].ends)
-        room.give_back(ended)
+        room.give_back(ended, until=last_in_round)
         unfinished.difference_update(runner.id for runner in ended)
         while wake_ups and wake_ups[-1] <= last_in_round:
             now = max(now, wake_ups.pop())
