@@ -1,4 +1,4 @@
-"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and about 22 minutes.
+"""Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and half an hour.
 
 python -m benchmarks [PATH-OF-ANOTHER-gpus]    on the full cluster, that release is measured too
 """

@@ -55,10 +55,10 @@ spec:
                 name: gpus-slack
           ports:
             - {name: http, containerPort: 8080}
-          # Enough for 5,000 nodes and 150,000 pods, and for drawing a chart: see docs/performance.md.
+          # Enough for 5,000 nodes and 150,000 pods, while a chart is drawn and forecasts are learned: see docs/performance.md.
           resources:
             requests: {cpu: 100m, memory: 256Mi}
-            limits: {memory: 512Mi}
+            limits: {memory: 768Mi}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

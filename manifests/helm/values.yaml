@@ -37,7 +37,7 @@ openshift: false # it assigns its own fsGroup, and refuses others
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  limits: {memory: 512Mi}
+  limits: {memory: 768Mi}
 nodeSelector: {}
 tolerations: []
 affinity: # away from the nodes whose failures it reports
