@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
@@ -172,7 +173,13 @@ def asked_by(holders: Sequence[Member], nodes: Mapping[str, Node]) -> Role:
     pool = nodes[largest.node].pool(largest.resource)
     model = short_name(pool.model).lower() or None
     shape = Shape(largest.gpus, pool.kind, model, pool.profile, amounts=_cpu_and_memory(largest.amounts))
-    return Role(shape, members=sum(holder.gpus == largest.gpus for holder in holders))
+    return _shared(Role(shape, members=sum(holder.gpus == largest.gpus for holder in holders)))
+
+
+@lru_cache(maxsize=4096)
+def _shared(role: Role) -> Role:
+    """Tens of thousands of running jobs ask for a few things."""
+    return role
 
 
 def run_of_ended(members: Sequence[Job]) -> JobRun:
