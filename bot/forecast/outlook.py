@@ -50,7 +50,7 @@ class Forecast(NamedTuple):
     awaited_nodes: tuple[str, ...] = ()  # that must be back first, where the basis is "repairs"
     lessons: int = 0  # the past waits behind it
     placement: Placement | None = None  # for a new job
-    no_time_because: Literal["endless jobs", "no room ahead", "room left unused"] | None = None
+    no_time_because: Literal["endless jobs", "no room ahead", "room left unused", "stopped"] | None = None
     features: Features = ()  # to learn from, once it has started
 
 

@@ -176,7 +176,7 @@ class Room:
         return runner
 
     def give_back(self, ended: Sequence[Runner], until: float) -> None:
-        """They are all that end up to that time."""
+        """`ended` must be every runner whose end is at or before `until`."""
         for runner in ended:
             self._move(runner.members, -1)
         self._by_limit = [runner for runner in self._by_limit if runner.ends > until]

@@ -31,7 +31,10 @@ class Allowance:
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        """The block is left midway if the allowance runs out. So set what holds in that case before it."""
+        """The block is left midway if the allowance runs out. So set what holds in that case before it.
+
+        Don't nest these: an inner one would not see what the outer one has spent.
+        """
         stops_at = time.thread_time() + self._seconds_left
         try:
             with _with_value(_stops_at, stops_at):

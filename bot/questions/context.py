@@ -77,11 +77,12 @@ class Context:
         return Forecast("never") if not was_played and cluster.work.never(job) else forecast
 
     def forecast_of_new(self, cluster: ClusterView, job: Job) -> Forecast:
-        forecast = Forecast("none")
-        if outlook := self.outlooks.get(cluster.name):
-            with self.allowance.spending():
-                forecast = outlook.of_new(cluster.snapshot, job)
-        return forecast
+        outlook = self.outlooks.get(cluster.name)
+        if outlook is None:
+            return Forecast("none")
+        with self.allowance.spending():
+            return outlook.of_new(cluster.snapshot, job)
+        return Forecast("none", no_time_because="stopped")  # the allowance ran out
 
     def efficiency_of(self, cluster: ClusterView, run: JobRun) -> Efficiency:
         """What is at hand. A result that shows it names the run in `wants_efficiency`."""

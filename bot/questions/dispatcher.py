@@ -98,7 +98,7 @@ class Dispatcher:
         return reply
 
     async def _plan_before_a_large_job(self, query: Query, readings: Sequence[Reading]) -> None:
-        """A terminal starts with no plan, so the job would else be judged both before and after one is made."""
+        """A terminal has no plan yet. Make it first, so that the job is judged only once."""
         is_large = query.job is not None and query.job.members >= _LARGE_JOB
         if self._serves_many or not is_large:
             return

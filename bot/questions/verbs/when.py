@@ -244,6 +244,8 @@ def _free_elsewhere(context: Context, own: ClusterView, job: Job) -> Iterator[tu
 
 
 def _awaits_a_new_node(prospect: Prospect) -> bool:
+    if prospect.forecast.no_time_because == "stopped":  # jobs that end may make room too
+        return False
     return prospect.forecast.basis == "none" and isinstance(prospect.obstacle, NodeComing | MayGrow)
 
 

@@ -11,6 +11,7 @@ from bot.model import allowance
 from bot.model.allowance import Allowance, checkpoint
 from bot.model.per_snapshot import once_per_snapshot
 from bot.questions import dispatcher, search
+from tests.support import queues
 from tests.support.objects import item, node, pod, snapshot
 
 CLUSTER = [
@@ -82,13 +83,22 @@ def test_the_verdict_stands_if_only_the_advice_is_stopped(ask, run_out_after):
     assert stopped["warnings"][0].startswith("I stopped early")
 
 
-def test_a_forecast_that_is_stopped_gives_no_time(ask, monkeypatch):
+@pytest.fixture
+def endless_forecasts(monkeypatch):
     def endless(*_, **__):
         while True:
             checkpoint()
 
     monkeypatch.setattr(Outlook, "of_new", endless)
     monkeypatch.setattr(allowance, "time", SimpleNamespace(thread_time=count(step=0.001).__next__))
+
+
+def test_a_forecast_that_is_stopped_does_not_say_that_only_a_new_node_would_do(ask, endless_forecasts):
+    out = ask([*queues.SMALL_NODE, queues.node_pool(queues.G5)], "when 1").out
+    assert "I can't say when" in out and "I stopped early" in out
+
+
+def test_a_forecast_that_is_stopped_gives_no_time(ask, endless_forecasts):
     stopped = ask(WITH_A_QUEUE, "when 8 nodes=3", "-o", "json").json
     assert (stopped["forecasts"][0]["likely"], stopped["sooner"]) == (None, [])
     assert stopped["warnings"][0].startswith("I stopped early")
