@@ -5,9 +5,10 @@ import pwd
 import random
 import shlex
 import shutil
+import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -45,13 +46,23 @@ class Lab:
         return started
 
 
+def _first_of_free_ports(count=20):
+    """Several labs run at once. These ports are below those that the kernel hands out."""
+    while True:
+        first = random.SystemRandom().randrange(17000, 30000, count)
+        with suppress(OSError):
+            for port in range(first, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
+
+
 @contextmanager
 def running_lab(seeded=True, more_nodes=False, conf=""):
     if os.geteuid() or not shutil.which("slurmrestd", path=f"{os.environ['PATH']}:/usr/sbin"):
         pytest.skip("needs root, and Slurm's servers; .ci/run installs them")
     folder = Path(tempfile.mkdtemp(prefix="slurm", dir="/tmp"))  # socket paths must be short
     folder.chmod(0o755)
-    settings = {"LAB_PORT": str(random.randrange(17000, 30000, 20)), "LAB_SEED": str(int(seeded)), "LAB_CONF": conf}
+    settings = {"LAB_PORT": str(_first_of_free_ports()), "LAB_SEED": str(int(seeded)), "LAB_CONF": conf}
     environment = isolated_environment() | settings | ({"LAB_MORE": "1"} if more_nodes else {})
     up = subprocess.run(["bash", SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
     assert up.returncode == 0, up.stderr
