@@ -54,7 +54,9 @@ class FreeTimes:
                 self._times[node.name, pool.resource] = [snapshot.observed_at] * pool.vacant
                 pools.append((pool.resource, pool.label, pool.capacity))
             key = tuple(pools), node.partitions, node.taints, node.allocatable
-            alike = self._alike.get(key) or self._alike.setdefault(key, _Alike(copies.empty_node(node), []))
+            alike = self._alike.get(key)
+            if alike is None:
+                alike = self._alike[key] = _Alike(copies.empty_node(node), [])
             alike.nodes.append(Node(node.name, labels=node.labels))
         for runner in running:
             for member in runner.members:
