@@ -15,8 +15,10 @@ from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Condition, Named, Object, Reference, amounts, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of, user_of
+from bot.sources.kubernetes.pod_jobs import job_of
+from bot.sources.kubernetes.pod_requests import requested, shape_of
 from bot.sources.kubernetes.pod_status import said
-from bot.sources.kubernetes.podspec import Template, job_of, requested, shape_of
+from bot.sources.kubernetes.podspec import Template
 
 KINDS = ("Job", "ReplicaSet", "StatefulSet")
 

@@ -12,7 +12,8 @@ from bot.model.nodes import Eviction
 from bot.sources.kubernetes.mounts import without_claim_names
 from bot.sources.kubernetes.objects import Reference
 from bot.sources.kubernetes.owners import kind_behind
-from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, job_of, toleration_of
+from bot.sources.kubernetes.pod_jobs import job_of
+from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, toleration_of
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 _SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
@@ -29,7 +30,7 @@ def eviction_of(pod: Template, settings: Kubernetes, owner: Owner | None, is_pen
     if is_static or kind.evicted_pod == "stays":
         return _shared(Eviction(None, True, is_pending, is_ready))
     doubts = () if kind.evicted_pod == "replaced" else (Unjudged("other_controller", kind.name),)
-    if owner is None and not pod.spec.affinity and not pod.spec.topology_spread_constraints:
+    if owner is None and not pod.spec.may_mind_other_pods:
         return _of_a_plain_pod(_PlainPod.of(pod.spec), doubts, is_pending, is_ready)
     is_a_part = kind.name == "Job" and owner is not None and owner.kind != "Job"
     batch_job = settings.workload_name(controller.name) if is_a_part else ""

@@ -15,7 +15,9 @@ from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Json, Named, Object, Quantities, amounts, at, epoch
 from bot.sources.kubernetes.owners import owner_called, owner_of
-from bot.sources.kubernetes.podspec import as_one_job, job_of, pod_of, shape_of
+from bot.sources.kubernetes.pod_jobs import as_one_job, job_of
+from bot.sources.kubernetes.pod_requests import shape_of
+from bot.sources.kubernetes.podspec import pod_of
 from bot.sources.kubernetes.workload_kinds import least_pods, parts_of
 
 _OVER = ("Completed", "Finished", "Failed", "Succeeded", "Aborted", "Terminated")

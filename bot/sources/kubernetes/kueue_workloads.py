@@ -17,8 +17,10 @@ from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Metadata, Named, Object, Quantities, amounts, epoch
 from bot.sources.kubernetes.owners import kind_behind, owner_called, user_of
+from bot.sources.kubernetes.pod_jobs import job_of
+from bot.sources.kubernetes.pod_requests import requested
 from bot.sources.kubernetes.pod_status import said
-from bot.sources.kubernetes.podspec import ClaimUse, Template, job_of, requested
+from bot.sources.kubernetes.podspec import ClaimUse, Template
 
 GATE = "kueue.x-k8s.io/admission"  # on a pod that it has not admitted
 NOT_ADMITTED = WaitReason("not_admitted", "queue", by="Kueue")

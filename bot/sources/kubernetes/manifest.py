@@ -23,10 +23,11 @@ from bot.sources.kubernetes.gangs import PodGroup
 from bot.sources.kubernetes.mounts import with_the_files_storage
 from bot.sources.kubernetes.objects import Json, Named, amount, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in, without_placeholders
+from bot.sources.kubernetes.pod_jobs import QUEUE_LABELS, as_one_job, job_of
 from bot.sources.kubernetes.pod_labels import mistakes_in_rules, turn_in
 from bot.sources.kubernetes.pod_security import violations
 from bot.sources.kubernetes.pod_templates import MOST_PODS, Part
-from bot.sources.kubernetes.podspec import QUEUE_LABELS, PodSpec, as_one_job, job_of, pod_of
+from bot.sources.kubernetes.podspec import PodSpec, pod_of
 from bot.sources.kubernetes.queues_in_file import with_the_files_queues
 from bot.sources.kubernetes.references import Lack, Referable
 from bot.sources.kubernetes.saved import objects_in

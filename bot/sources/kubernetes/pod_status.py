@@ -12,7 +12,8 @@ from bot.model.statuses import Failure
 from bot.model.text import clip
 from bot.sources.kubernetes import objects
 from bot.sources.kubernetes.objects import Condition, Object, Quantities, epoch
-from bot.sources.kubernetes.podspec import ClaimUse, Resources, Template, gpus_in, requested
+from bot.sources.kubernetes.pod_requests import gpus_in, requested
+from bot.sources.kubernetes.podspec import ClaimUse, Resources, Template
 
 BY_A_TAINT = "DeletionByTaintManager"
 _STARTING = ("", "ContainerCreating", "PodInitializing")

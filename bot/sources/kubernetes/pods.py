@@ -7,7 +7,6 @@ from msgspec import Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
 from bot.model import Job, Member, Role, Wait, WaitReason
-from bot.model.amounts import member_amounts
 from bot.model.jobs import Cause
 from bot.model.nodes import MemberStatus
 from bot.model.statuses import Failure
@@ -18,18 +17,10 @@ from bot.sources.kubernetes.kueue_workloads import GATE, NOT_ADMITTED
 from bot.sources.kubernetes.mounts import claim_names
 from bot.sources.kubernetes.objects import amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles, user_of
+from bot.sources.kubernetes.pod_jobs import job_of, repels
+from bot.sources.kubernetes.pod_requests import Requests, asked_by, gpus_in, requested, shape_of
 from bot.sources.kubernetes.pod_status import PodStatus, ending_of, failure_of, last_crash
-from bot.sources.kubernetes.podspec import (
-    Requests,
-    Template,
-    gpus_in,
-    job_of,
-    most_in_a_container,
-    others_taken,
-    repels,
-    requested,
-    shape_of,
-)
+from bot.sources.kubernetes.podspec import Template
 
 _PHASES: dict[str, MemberStatus] = {"Pending": "not started", "Unknown": "not reporting"}
 _NOT_PLACED = WaitReason("not_placed")
@@ -83,9 +74,8 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         raise ValueError("it has no containers")
     if not spec.node_name:
         return None if meta.deletion_timestamp else _unbound(pod, settings)
-    wanted = requested(spec, _resized(pod))
-    gpus = gpus_in(wanted, settings)
-    others = tuple(others_taken(spec, wanted, settings).items())
+    asked = asked_by(spec, settings, _resized(pod))
+    gpus = asked.gpus
     card_groups = sharing.kai_groups(meta)
     may_have_gpus = gpus or spec.resource_claims or card_groups
     started = status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
@@ -95,7 +85,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         node=sys.intern(spec.node_name),
         team=sys.intern(meta.namespace or "default"),
         name=settings.workload_name(meta.name),
-        amounts=member_amounts(wanted.get("cpu", 0), wanted.get("memory", 0), others),
+        amounts=asked.amounts,
         priority=spec.priority,
         since=epoch(started),
         owner=owner,
@@ -128,9 +118,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         card_groups=card_groups,
         card_uses=sharing.card_uses(meta) if meta.annotations else (),
         toleration=gpu_tolerations.sign_in(spec, next(iter(gpus))) if gpus else None,
-        has_several_in_a_container=any(
-            total > 1 and most_in_a_container(spec, name) > 1 for name, total in gpus.items()
-        ),
+        has_several_in_a_container=asked.has_several_in_a_container,
         disrupted=_ended(pod, settings) if meta.deletion_timestamp else None,
     )
 

@@ -9,8 +9,8 @@ from bot.model import Admission, Job, Node, Offer, Pool, Shape, Taint
 from bot.model.units import GIB, MIB
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.objects import Json
+from bot.sources.kubernetes.pod_jobs import QUEUE_LABEL
 from bot.sources.kubernetes.pod_security import RESTRICTED_CONTEXT
-from bot.sources.kubernetes.podspec import QUEUE_LABEL
 
 _NAME = "gpu-job"
 _SHELL_NAME = "gpu-shell"

@@ -13,8 +13,9 @@ from bot.sources.kubernetes.claims import A_CHANNEL, Claim
 from bot.sources.kubernetes.namespaces import LimitRangeObject, read_limit_range, read_namespace
 from bot.sources.kubernetes.objects import Named, Quantities, amounts, at, convert
 from bot.sources.kubernetes.placeholders import check_filled_in
+from bot.sources.kubernetes.pod_requests import requested
 from bot.sources.kubernetes.pod_templates import FileObjects
-from bot.sources.kubernetes.podspec import Container, PodSpec, TolerationSpec, requested, terms_of
+from bot.sources.kubernetes.podspec import Container, PodSpec, TolerationSpec, terms_of
 from bot.sources.kubernetes.references import Referable, no_such
 from bot.sources.kubernetes.validation import path_to
 

@@ -11,8 +11,9 @@ from bot.sources.kubernetes import kinds
 from bot.sources.kubernetes.claims import GpuClass, gpu_classes, with_claims
 from bot.sources.kubernetes.gangs import with_gangs
 from bot.sources.kubernetes.kueue_workloads import NOT_ADMITTED, WorkloadRecord
+from bot.sources.kubernetes.pod_jobs import as_one_job
 from bot.sources.kubernetes.pods import Unbound
-from bot.sources.kubernetes.podspec import ClaimUse, as_one_job
+from bot.sources.kubernetes.podspec import ClaimUse
 
 Records = Mapping[str, Mapping[str, Any]]  # by kind, and then by namespace/name
 Classes = Mapping[str, GpuClass]

@@ -87,6 +87,7 @@ def array_throttle(tasks: str) -> int | None:
     return (int(throttle[1]) or None) if throttle else None
 
 
+@lru_cache(maxsize=256)
 def array_size(tasks: str) -> int:
     """How many tasks "2-10%1" stands for."""
     if tasks.startswith("0x"):

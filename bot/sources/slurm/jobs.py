@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Job, Kind, Member, Owner, Shape
-from bot.model.amounts import member_amounts
+from bot.model.amounts import Amounts, member_amounts
 from bot.model.division import Division, Rates, Total
 from bot.model.hardware import MIG_PROFILE
 from bot.model.nodes import MemberStatus
 from bot.model.text import clip
 from bot.sources.slurm.gres import Gres, expand_hosts, other_gres, parse_gres, parse_tres
-from bot.sources.slurm.records import JobRecord, moment, number, words
+from bot.sources.slurm.records import JobRecord, Words, moment, number, words
 
 # A suspended job gives back its CPUs but keeps its GPUs.
 HOLDING: dict[str, MemberStatus | None] = {
@@ -41,7 +41,12 @@ class Share(Struct, frozen=True, gc=False):
 
 
 def state_of(job: JobRecord) -> str:
-    states = words(job.job_state)
+    return _state_in(job.job_state)
+
+
+@lru_cache(maxsize=1024)
+def _state_in(said: Words) -> str:
+    states = words(said)
     state = next((flag for flag in states[1:] if flag in HOLDING), states[0] if states else "")
     return _BEHIND_FLAGS.get(state, state)
 
@@ -82,7 +87,9 @@ def shares_of(job: JobRecord) -> Iterator[Share]:
     if len(nodes) != len(allocations):
         return  # a job that is ending has left some nodes, and nothing says which details were theirs
     for node, allocation in zip(nodes, allocations, strict=True):
-        yield from (Share(job, node, gres) for gres in allocation if gres.count)
+        for gres in allocation:
+            if gres.count:
+                yield Share(job, node, gres)
 
 
 def gres_in_tres(tres: str | None) -> list[Gres]:
@@ -93,19 +100,22 @@ def gres_in_tres(tres: str | None) -> list[Gres]:
 
 
 def id_of(job: JobRecord) -> str:
-    array, task = number(job.array_job_id), number(job.array_task_id)
-    if array and job.array_task_string:
+    array = number(job.array_job_id)
+    if not array:
+        return str(job.job_id)
+    if job.array_task_string:
         return f"{array}_[{clip(job.array_task_string, 30)}]"
-    return f"{array}_{task}" if array and task is not None else str(job.job_id)
+    task = number(job.array_task_id)
+    return str(job.job_id) if task is None else f"{array}_{task}"
 
 
 def owner_of(job: JobRecord, settings: Slurm) -> Owner | None:
     """The array that it is a task of, or the heterogeneous job that it is a component of."""
-    name = name_of(job, settings)
     if array := number(job.array_job_id):
-        return Owner("array", name, id=str(array), is_gang=False)
+        return Owner("array", name_of(job, settings), id=str(array), is_gang=False)
     if leader := number(job.het_job_id):
-        return Owner("heterogeneous job", name, f"component {number(job.het_job_offset) or 0}", str(leader))
+        role = f"component {number(job.het_job_offset) or 0}"
+        return Owner("heterogeneous job", name_of(job, settings), role, str(leader))
     return None
 
 
@@ -134,11 +144,8 @@ def licences_in(text: str | None) -> tuple[tuple[str, int], ...]:
 
 def member_of(job: JobRecord, node: str, settings: Slurm) -> Member:
     """A job's part of one node, without any GPUs. Its CPUs and memory are the average over its nodes."""
-    state, in_all = state_of(job), parse_tres(job.tres_alloc_str or "")
-    nodes = in_all.get("nodes") or 1
+    state = state_of(job)
     is_limited = number(job.time_limit) is not None and state != "SUSPENDED"
-    amounts = member_amounts(in_all.get("cpu", 0) // nodes, in_all.get("memory", 0) // nodes)
-    others = other_gres(job.tres_per_node or "")
     return Member(
         node=node,
         name=name_of(job, settings),
@@ -148,8 +155,16 @@ def member_of(job: JobRecord, node: str, settings: Slurm) -> Member:
         qos=job.qos or None,
         ends=moment(job.end_time) if is_limited else None,
         status=HOLDING[state],
-        amounts=amounts.but(**others) if others else amounts,
+        amounts=_on_each_node(job.tres_alloc_str or "", job.tres_per_node or ""),
     )
+
+
+@lru_cache(maxsize=4096)
+def _on_each_node(allocated: str, per_node: str) -> Amounts:
+    in_all = parse_tres(allocated)
+    nodes = in_all.get("nodes") or 1
+    amounts = member_amounts(in_all.get("cpu", 0) // nodes, in_all.get("memory", 0) // nodes)
+    return amounts.but(**other_gres(per_node))
 
 
 def holder_of(share: Share, resource: str, settings: Slurm) -> Member:

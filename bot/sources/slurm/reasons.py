@@ -1,6 +1,7 @@
 """Slurm's pending reason codes, in our terms."""
 
 import re
+from functools import lru_cache
 
 from bot.model import WaitReason
 from bot.model.jobs import Cause
@@ -65,6 +66,7 @@ _RESOURCES = {
 }
 
 
+@lru_cache(maxsize=1024)
 def read_reason(code: str, description: str = "") -> tuple[Cause, WaitReason]:
     """An unknown code is kept as it is."""
     said = f"{code} {description}".replace("_", " ").lower()

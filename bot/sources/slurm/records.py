@@ -30,7 +30,7 @@ class Record(Struct, gc=False):
     pass
 
 
-class Wrapped(Record):
+class Wrapped(Struct, frozen=True, gc=False):
     set: bool = False
     infinite: bool = False
     number: float = 0
@@ -44,7 +44,9 @@ def number(value: Number) -> int | None:
     """None when unset or unlimited, however this release spells those."""
     if isinstance(value, Wrapped):
         value = value.number if value.set and not value.infinite else None
-    return None if value is None or value < 0 or _NO_VALUE <= value < 2**32 or value >= 2**62 else int(value)
+    if value is None:
+        return None
+    return int(value) if 0 <= value < _NO_VALUE or 2**32 <= value < 2**62 else None
 
 
 def moment(value: Number) -> float | None:
@@ -154,11 +156,10 @@ class JobRecord(Record):
     def __post_init__(self) -> None:
         for name in _ALIKE_IN_MANY_JOBS:
             value = getattr(self, name)
-            if isinstance(value, str):
-                setattr(self, name, sys.intern(value))
-            elif value:
-                setattr(self, name, _shared(value))
-        self.exit_code, self.derived_exit_code = wait_status(self.exit_code), wait_status(self.derived_exit_code)
+            if value:
+                setattr(self, name, sys.intern(value) if isinstance(value, str) else _shared(value))
+        self.exit_code = wait_status(self.exit_code) if self.exit_code else 0
+        self.derived_exit_code = wait_status(self.derived_exit_code) if self.derived_exit_code else 0
 
 
 @lru_cache(maxsize=4096)

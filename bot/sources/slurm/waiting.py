@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -45,8 +45,12 @@ Maintenance = Sequence[tuple[Reservation, Sequence[Node]]]
 _FAILED = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 _ENDED = ("COMPLETED", "CANCELLED", "PREEMPTED", *_FAILED)
 _MOST_WITHOUT_GPUS = 1000  # twice as many as backfill tries by default
-
-T = TypeVar("T", bound=Hashable)
+_REQUEST_FIELDS = (
+    *("tres_req_str", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task"),
+    *("node_count", "tasks", "sockets_per_node", "features", "required_nodes", "excluded_nodes"),
+    *("exclusive", "shared", "partition", "qos", "resv_name", "licenses"),
+)
+_request_fields = attrgetter(*_REQUEST_FIELDS)
 
 
 class Queue:
@@ -60,7 +64,7 @@ class Queue:
         self._now = now
         self._settings = settings
         self._windows_by_needs: dict[Hashable, list[Reservation]] = {}
-        self._known: dict[Hashable, Any] = {}
+        self._requests: dict[Hashable, Job] = {}
         self._running_tasks: Counter[int] = Counter()  # by array
         self._ended_tasks: Counter[int] = Counter()
         for record in records:
@@ -95,37 +99,29 @@ class Queue:
         return replace(job, wait=self._wait(record, job), array=self._array(record))
 
     def _job(self, record: JobRecord, with_gpus: bool = True) -> Job | None:
-        nodes = number(record.node_count) or 1
-        wanted = _wanted(record, nodes)
-        if bool(wanted) != with_gpus:
+        request = self._request_in(record)
+        if bool(request.total_gpus) != with_gpus:
             return None
         minutes = number(record.time_limit)
-        choices = node_choices(record.features, nodes) if record.features and self._knows_features else None
-        shape = replace(_shape(record, wanted, nodes), node_choices=choices or ANY_NODE)
-        shape = shape.narrowed(*named_nodes(record.required_nodes, record.excluded_nodes, nodes))
-        unjudged = [Unjudged("features")] if record.features and not choices else []
-        return Job(
-            roles=self._shared((Role(shape, nodes),)),
+        return replace(
+            request,
             owner=owner_of(record, self._settings),
-            licences=licences_in(record.licenses),
             name=name_of(record, self._settings),
             team=record.account or "none",
             user=user_of(record),
             id=id_of(record),
             since=moment(record.submit_time),
             tasks=array_size(record.array_task_string or ""),
-            total_gpus=sum(gres.count for gres in wanted),
-            spread="own nodes",
-            partitions=self._shared(tuple(words(record.partition))),
             seconds=minutes * MINUTE if minutes else None,
-            traits=self._shared((("qos", record.qos),)) if record.qos else (),
-            unjudged=(*unjudged, *_unjudged(record, wanted, nodes)),
         )
 
-    def _shared(self, value: T) -> T:
-        """Thousands of jobs ask for the same, and one copy will do."""
-        known: T = self._known.setdefault(value, value)
-        return known
+    def _request_in(self, record: JobRecord) -> Job:
+        """Thousands of jobs ask for the same, which is read once."""
+        fields = _request_fields(record)
+        if fields not in self._requests:
+            only_those = JobRecord(job_id=0, job_state=None, **dict(zip(_REQUEST_FIELDS, fields, strict=True)))
+            self._requests[fields] = _read_request(only_those, self._knows_features)
+        return self._requests[fields]
 
     def _array(self, record: JobRecord) -> Array | None:
         array = number(record.array_job_id)
@@ -144,8 +140,8 @@ class Queue:
         message = record.state_description or (record.dependency if cause == "dependency" else None)
         after = tuple(re.findall(r":([0-9]+(?:_[0-9]+)?)", record.dependency)) if record.dependency else ()
         starts, deadline = moment(record.start_time), moment(record.deadline)
-        planned_on, rank = self._shared(hosts_in(record.scheduled_nodes or "")), number(record.priority) or 0
-        return Wait(cause, self._shared(reason), code, message or None, starts, deadline, after, planned_on, rank)
+        planned_on, rank = hosts_in(record.scheduled_nodes or ""), number(record.priority) or 0
+        return Wait(cause, reason, code, message or None, starts, deadline, after, planned_on, rank)
 
     def _maintenance_in_the_way(self, job: Job) -> Reservation | None:
         needs = (job.partitions, job.shape.resource, job.shape.node_choices)
@@ -180,6 +176,25 @@ def _would_do(node: Node, job: Job) -> bool:
     in_partition = set(job.partitions).intersection(node.partitions)
     has_them = any(pool.answers_to(job.shape.resource or "") for pool in node.pools)
     return bool(in_partition) and has_them and job.shape.selects(node)
+
+
+def _read_request(record: JobRecord, knows_features: bool) -> Job:
+    """It has only the `_REQUEST_FIELDS`."""
+    nodes = number(record.node_count) or 1
+    wanted = _wanted(record, nodes)
+    choices = node_choices(record.features, nodes) if record.features and knows_features else None
+    shape = replace(_shape(record, wanted, nodes), node_choices=choices or ANY_NODE)
+    shape = shape.narrowed(*named_nodes(record.required_nodes, record.excluded_nodes, nodes))
+    unjudged = [Unjudged("features")] if record.features and not choices else []
+    return Job(
+        roles=(Role(shape, nodes),),
+        licences=licences_in(record.licenses),
+        total_gpus=sum(gres.count for gres in wanted),
+        spread="own nodes",
+        partitions=tuple(words(record.partition)),
+        traits=(("qos", record.qos),) if record.qos else (),
+        unjudged=(*unjudged, *_unjudged(record, wanted, nodes)),
+    )
 
 
 def _wanted(job: JobRecord, nodes: int) -> list[Gres]:
