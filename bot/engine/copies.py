@@ -103,7 +103,7 @@ def _alike_when_empty(snapshot: Snapshot) -> list[list[Node]]:
 def _enough_emptied(snapshot: Snapshot, job: Job) -> tuple[Node, ...]:
     """A selector may pass over thousands of nodes, and a long queue has few different ones."""
     most = job.division.most_nodes if job.division else job.members
-    kept = 2 ** math.ceil(math.log2(max(1, most)))  # rounded up, so that jobs of like sizes share them
+    kept = 16 ** math.ceil(math.log(max(2, most), 16))  # rounded far up, so that jobs of most sizes share them
     known, key = _emptied_by_selectors(snapshot), (kept, *[role.shape.node_choices for role in job.roles])
     if key not in known:
         kinds = [kind for alike in _alike_when_empty(snapshot) for kind in _split_by_selectors(job, alike, kept)]

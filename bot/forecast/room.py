@@ -1,7 +1,7 @@
 """A cluster's room, as planned jobs take it and give it back. The engine places each, on the nodes as they will be."""
 
 import math
-from bisect import insort
+from bisect import bisect_right, insort
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -16,7 +16,7 @@ from bot.engine import Placement, copies, find_placement
 from bot.forecast.comebacks import repaired
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
-from bot.model import Job, Member, Node, Quota, Snapshot
+from bot.model import Job, Member, Node, Quota, Shape, Snapshot
 from bot.model.narrowing import cuda_for
 from bot.model.plans import Booking
 from bot.model.units import GIB
@@ -99,7 +99,7 @@ def cluster_in(cluster: Snapshot, opening: Opening, job: Job) -> Snapshot | None
     usable = [it for it in opening.vacancies if it.gpus >= least and ends <= it.booked - leeway]
     if cuda_for(job.shape):  # no time is promised on a node whose driver is unknown
         usable = [it for it in usable if job.shape.selects(it.node)]
-    if not usable or (job.one_per_node and len(usable) < job.members):
+    if len(usable) < _fewest_nodes(job):
         return None
     quotas = tuple(quota for quota in opening.quotas if could_bind(quota, job))
     return copies.at_time(replace(cluster, nodes=tuple(map(_with_its_booking, usable)), quotas=quotas), opening.at)
@@ -179,7 +179,8 @@ class Room:
         """`ended` must be every runner whose end is at or before `until`."""
         for runner in ended:
             self._move(runner.members, -1)
-        self._by_limit = [runner for runner in self._by_limit if runner.ends > until]
+        beyond_them = bisect_right(self._by_limit, max(map(_LIMIT, ended), default=0), key=_LIMIT)
+        self._by_limit[:beyond_them] = [runner for runner in self._by_limit[:beyond_them] if runner.ends > until]
 
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))
@@ -289,13 +290,18 @@ class Room:
             nodes = [copies.without_members(self._node(it), roomy[it]) if roomy[it] else self._node(it) for it in names]
             return placement_in(self._cluster, Opening(at, [Vacancy.on(node) for node in nodes], quotas), job)
 
-        first_few = _NODES_TRIED_FIRST + job.members
-        if len(roomy) > 2 * first_few and self._takes_the_first_that_fit(job):
-            selected = (name for name in roomy if job.shape.selects(self._nodes[name]))
-            placement = placement_on(islice(selected, first_few))
+        def on_the_first_that_fit() -> Placement | None:
+            suitable = (name for name in roomy if _is_of_its_kind(self._nodes[name], job.shape))
+            first_few = list(islice(suitable, _NODES_TRIED_FIRST + job.members))
+            if len(first_few) < _fewest_nodes(job):
+                return None
+            placement = placement_on(first_few)
             if placement and placement.is_sure:
-                return _members_of(waiter, placement)
-        placement = placement_on(roomy)
+                return placement
+            others = list(suitable)
+            return placement_on(first_few + others) if others else placement
+
+        placement = on_the_first_that_fit() if self._takes_the_first_that_fit(job) else placement_on(roomy)
         return _members_of(waiter, placement) if placement else ()
 
     def _takes_the_first_that_fit(self, job: Job) -> bool:
@@ -324,6 +330,16 @@ class Room:
             node = reduce(copies.with_member, members, node) if sign > 0 else copies.without_members(node, members)
         self._nodes[name] = node
         return node
+
+
+def _is_of_its_kind(node: Node, shape: Shape) -> bool:
+    """A cheap first test: the engine refuses any other node for certain."""
+    has_such_gpus = shape.resource is None or any(pool.answers_to(shape.resource) for pool in node.pools)
+    return shape.selects(node) and has_such_gpus
+
+
+def _fewest_nodes(job: Job) -> int:
+    return job.members if job.one_per_node else 1
 
 
 def _vacant_on(node: Node) -> float:
