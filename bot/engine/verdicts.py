@@ -21,6 +21,7 @@ from bot.engine.growth import growth_that_starts, verdict_with_autoscalers
 from bot.engine.placement.placing import Placement
 from bot.engine.survey import Order, Survey, lacking_room, survey_roles
 from bot.model import Job, Snapshot, Unjudged, WaitReason
+from bot.model.per_snapshot import hides_usage
 from bot.model.reasons import (
     Reason,
     Verdict,
@@ -97,7 +98,7 @@ def _verdict(
     if lasting := lasting_causes(snapshot, job):
         causes = lasting_first(lasting, [] if snapshot.usage_unknown else causes_now)
         return verdict_with_autoscalers(snapshot, job, causes, growth)
-    if _usage_is_hidden(surveys):
+    if hides_usage(snapshot) and _usage_is_hidden(surveys):
         return "unknown", [Unjudged("usage")]
     return "waits", [*causes_now, growth] if growth else causes_now
 

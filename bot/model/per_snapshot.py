@@ -35,6 +35,12 @@ def nodes_by_name(snapshot: Snapshot) -> dict[str, Node]:
 
 
 @once_per_snapshot
+def hides_usage(snapshot: Snapshot) -> bool:
+    """Whether there is any node on which we can't see what runs."""
+    return any(pool.unjudged.code == "usage" for node in snapshot.nodes for pool in node.pools if pool.unjudged)
+
+
+@once_per_snapshot
 def repelling_rules(snapshot: Snapshot) -> dict[PodRule, Counter[str]]:
     """The anti-affinity of the pods that run, with the domains that they are in."""
     domains: dict[PodRule, Counter[str]] = {}

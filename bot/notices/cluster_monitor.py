@@ -193,6 +193,8 @@ class ClusterMonitor:
             writes += [job_runs.put(name, [*changes.updated, *measured]), job_runs.remove(name, changes.lost)]
         await store.save(*writes)
         self._recorder.saved(changes, now)
+        if forecaster.outlook is None and self._recorder.awaits_forecasts:  # or whoever asks first would wait for it
+            await forecaster.refresh(view, patience=0)
 
     async def _new_alerts(self, view: ClusterView, runs: Sequence[JobRun], now: float) -> list[Alert]:
         found = await asyncio.to_thread(self._alert_finder.alerts, view, self._store.alerts, now)

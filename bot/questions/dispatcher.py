@@ -13,7 +13,9 @@ from cachetools import TTLCache
 from bot import languages
 from bot.config import Config
 from bot.errors import InputError, did_you_mean
+from bot.forecast import with_bookings
 from bot.languages import tr
+from bot.model import Snapshot
 from bot.model.clock import now as steady_now
 from bot.model.job_runs import Accounts
 from bot.model.records import Records
@@ -255,6 +257,11 @@ class Dispatcher:
         return Context(
             clusters, asked, query.cluster, asker, self.config, records, now, outlooks, accounts, efficiencies, habits
         )
+
+    def prepare(self, cluster: str, snapshot: Snapshot) -> None:
+        """The costly parts of its `view`. Done before a snapshot is served, they hold up nobody who has the last."""
+        with_bookings(snapshot)
+        self._histories[cluster].track_record(snapshot, self._accounts().get(cluster), self.clock())
 
     def view(self, reading: Reading) -> ClusterView | None:
         """Not for the event loop: the first view of a Slurm snapshot books its whole queue."""

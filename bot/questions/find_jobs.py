@@ -51,8 +51,9 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
     The waiting ones come first, and those that have ended only if there are no others.
     """
     printed = _AS_PRINTED.fullmatch(name)
-    if printed and " " in name and not _jobs_matching(context, name, exact=True):
-        name = printed["id"] or printed["name"]
+    bare = printed["id"] or printed["name"] if printed and " " in name else name
+    if bare != name and not _jobs_matching(context, name, exact=True):
+        name = bare
     ended: list[JobIn] = []
     for exact in (True, False):
         found = _jobs_matching(context, name, exact)
@@ -148,7 +149,7 @@ class _JobMatcher:
         """A quick first pass, which spares `_means` most of tens of thousands."""
         names = self._spellings
         if not self._exact:
-            return works
+            return [it for it in works if it.id or it.name.lower().startswith(self._pod_prefix)]
         likely = []
         for work in works:
             owner = work.owner

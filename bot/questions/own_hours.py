@@ -19,16 +19,16 @@ class OwnHours(NamedTuple):
 def hours_this_month(context: Context, asker: Asker) -> OwnHours | None:
     """Those of their users, or else of their teams. None where nothing is known, which is not zero."""
     month = Days.month_of(datetime.fromtimestamp(context.now, asker.zone).date())
-    start, _ = month.bounds(asker.zone)
+    start, end = month.bounds(asker.zone)  # to its end, since whole days are far quicker to sum
     gpu_time, clusters, now = context.records.gpu_time, context.asked_clusters, context.now
-    by_team = gpu_time("team", clusters, start, now, None, None)
+    by_team = gpu_time("team", clusters, start, end, None, None)
     observed = observed_share(by_team, clusters, now - start)
     if not observed:
         return None
     if not asker.users:
         theirs = held_hours(row for row in by_team if row.group in asker.teams)
         return OwnHours(month.words[0], theirs, observed, 0)
-    by_user = gpu_time("user", clusters, start, now, None, None)
+    by_user = gpu_time("user", clusters, start, end, None, None)
     nameless = held_hours(unattributed(by_team, by_user))
     if nameless and not by_user:
         return None

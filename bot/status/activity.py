@@ -52,6 +52,10 @@ def _by_host_labels(devices: Sequence[Device]) -> list[_Group]:
     return [_Group.of(alike) for alike in by_hosts.values()]
 
 
+def _by_job_id(node: Node, device: Device) -> list[Member]:
+    return [holder for holder in node.holders if holder.id in device.job_ids or holder.own_id in device.job_ids]
+
+
 class Activity:
     """One cluster's telemetry. Joining it to the nodes is costly, and waits until something asks."""
 
@@ -69,8 +73,8 @@ class Activity:
         self._devices = devices
         self.settings = settings
         self._groups: Callable[[], list[_Group]] = cache(partial(_by_host_labels, devices or ()))
-        # By name, the nodes whose held GPUs were all found working, with the devices that showed it.
-        self.found_working: dict[str, tuple[Node, list[Device]]] = {}
+        # By name, the nodes whose held GPUs were all found working, with the devices that showed it, and until when.
+        self.found_working: dict[str, tuple[tuple[Node, list[Device]], float]] = {}
         if earlier and earlier._devices is devices:  # telemetry changes less often than the cluster
             self._groups, self.found_working = earlier._groups, earlier.found_working
 
@@ -104,8 +108,12 @@ class Activity:
         has_one_job = len(node.holders) == 1 and not any(pool.profile for pool in node.pools)
         if has_one_job and node.holders[0].gpus == len(devices) == sum(pool.total for pool in node.pools):
             return [(device, list(node.holders)) for device in devices]
-        names_jobs = any(device.job_ids for device in devices)
-        return [(device, self._holders(node, device, names_jobs)) for device in devices]
+        if any(device.job_ids for device in devices) and any(holder.id for holder in node.holders):
+            return [(device, _by_job_id(node, device)) for device in devices]
+        labelled = [(holder, {holder.label, *holder.sharers}) for holder in node.holders]
+        return [
+            (device, self._by_device_id(node, device) or self._by_name(node, device, labelled)) for device in devices
+        ]
 
     def use_on(self, node: Node) -> Use | None:
         return use_of(self.by_node.get(node.name, ()))
@@ -170,9 +178,7 @@ class Activity:
     def _workloads(self, device: Device) -> list[str]:
         return [f"{team}/{self.settings.workload_name(name)}" for team, name in device.workloads]
 
-    def _holders(self, node: Node, device: Device, exporter_names_jobs: bool) -> list[Member]:
-        if exporter_names_jobs and any(holder.id for holder in node.holders):
-            return [holder for holder in node.holders if holder.id in device.job_ids or holder.own_id in device.job_ids]
+    def _by_device_id(self, node: Node, device: Device) -> list[Member]:
         ids = {device.uuid}
         # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
         orders_agree = isinstance(self.settings, Slurm) and self.settings.gpu_order_agrees
@@ -180,9 +186,11 @@ class Activity:
         if orders_agree and all(pool.kind != "mig" for pool in node.pools):
             ids.add(device.index)
         ids.discard("")
-        if by_id := [holder for holder in node.holders if ids.intersection(holder.devices)]:
-            return by_id
-        named = set(self._workloads(device))
-        by_name = [holder for holder in node.holders if holder.label in named or named.intersection(holder.sharers)]
+        return [holder for holder in node.holders if holder.devices and not ids.isdisjoint(holder.devices)]
+
+    def _by_name(self, node: Node, device: Device, labelled: Sequence[tuple[Member, set[str]]]) -> list[Member]:
+        """Each of the node's holders comes with the workloads that it stands for."""
+        named = self._workloads(device)
+        by_name = [holder for holder, labels in labelled if not labels.isdisjoint(named)]
         # A whole card's utilisation says nothing of a slice: under MIG it is stuck at 0.
         return [holder for holder in by_name if device.instance or not node.pool(holder.resource).profile]

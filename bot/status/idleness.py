@@ -1,5 +1,6 @@
 """Held GPUs that do little or nothing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -53,17 +54,19 @@ class Finding(NamedTuple):
 def unused_on(node: Node, activity: Activity) -> list[Finding]:
     """Most nodes are as in the last snapshot, and are not looked at again until they or their readings change."""
     grounds = node, activity.by_node.get(node.name, [])
-    is_known = activity.found_working.pop(node.name, None) == grounds
-    findings = [] if is_known else _unused_on(node, activity)
-    if is_known or (not findings and _has_only_old_holders(node, activity)):
-        activity.found_working[node.name] = grounds  # anew, so as not to keep an old snapshot's node alive
-    return findings
+    known, until = activity.found_working.pop(node.name, (None, 0))
+    if known != grounds or activity.snapshot.observed_at >= until:
+        if findings := _unused_on(node, activity):
+            return findings
+        until = _next_to_come_of_age(node, activity)
+    activity.found_working[node.name] = grounds, until  # anew, so as not to keep an old snapshot's node alive
+    return []
 
 
-def _has_only_old_holders(node: Node, activity: Activity) -> bool:
-    """Time alone changes the level of a holder that is younger than the window."""
-    latest = activity.snapshot.observed_at - activity.idle.window
-    return all(holder.since and holder.since <= latest for holder in node.holders)
+def _next_to_come_of_age(node: Node, activity: Activity) -> float:
+    """Time alone may change a holder's level, when it has held its GPUs for as long as the window."""
+    times = [holder.since + activity.idle.window for holder in node.holders if holder.since]
+    return min([at for at in times if at > activity.snapshot.observed_at], default=math.inf)
 
 
 def _unused_on(node: Node, activity: Activity) -> list[Finding]:

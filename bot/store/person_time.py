@@ -44,20 +44,28 @@ def seconds(
     database: Sql, by: Grouping, clusters: Sequence[str], start: float, end: float, team: str | None, user: str | None
 ) -> list[GpuTime]:
     """Summed over the quarter hours that begin in the period."""
-    rows = database.execute(
-        f"""SELECT day, cluster, category, model, team, person, seconds, quarters FROM person_time
-        WHERE day > ? AND day < ? AND cluster IN ({", ".join("?" * len(clusters))})
-        AND team = COALESCE(?, team) AND person = COALESCE(?, person)""",
-        (start - DAY, end, *clusters, team, user),
+    rows_wanted = f"""person_time WHERE day > ? AND day < ? AND cluster IN ({", ".join("?" * len(clusters))})
+        AND team = COALESCE(?, team) AND {"person != ?" if user is None else "person = ?"}"""
+    values = start - DAY, end, *clusters, team, WHOLE_TEAM if user is None else user
+    first_whole, last_whole = (end, start) if by == "hour" else (start, end - DAY)  # by the hour, no day is
+    column = {"hour": "day", "model": "model", "team": "team", "user": "person"}[by]
+
+    of_whole_days = database.execute(
+        f"""SELECT cluster, {column}, model, category, SUM(seconds) FROM {rows_wanted}
+        AND day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4""",
+        (*values, first_whole, last_whole),
     )
     sums: dict[tuple[str, str | int, str, str], float] = defaultdict(float)
-    for day, cluster, category, model, its_team, person, whole_day, packed in rows:
-        if person == WHOLE_TEAM and user is None:
-            continue
-        is_whole = start <= day and day + DAY <= end and by != "hour"
-        for at, amount in [(day, whole_day)] if is_whole else _within(start, end, day, packed):
-            group = {"hour": at // HOUR * HOUR, "model": model, "team": its_team, "user": person}[by]
-            sums[cluster, group, model, category] += amount
+    for cluster, group, model, category, amount in of_whole_days:
+        sums[cluster, group, model, category] = amount
+
+    of_other_days = database.execute(
+        f"SELECT cluster, {column}, model, category, day, quarters FROM {rows_wanted} AND day NOT BETWEEN ? AND ?",
+        (*values, first_whole, last_whole),
+    )
+    for cluster, group, model, category, day, packed in of_other_days:
+        for at, amount in _within(start, end, day, packed):
+            sums[cluster, at // HOUR * HOUR if by == "hour" else group, model, category] += amount
     return [GpuTime(*key, amount) for key, amount in sums.items()]
 
 

@@ -10,7 +10,7 @@ from propcache import cached_property
 
 from bot.engine import Placement, copies, find_placement, judge, place_of, preempted_by_its_queue, with_its_volumes
 from bot.model import Job, Member, PodRule, Requirement, Snapshot, Unjudged
-from bot.model.per_snapshot import repelling_rules
+from bot.model.per_snapshot import hides_usage, repelling_rules
 from bot.model.volumes import HOSTNAME, Mount, Tie, is_for_one_node
 from bot.what_if.preemption import Preemption, preemption_for
 from bot.what_if.shortlists import Shortlist
@@ -198,12 +198,7 @@ class Rehoming:
         job = seekers.job
         if seekers.minds_other_pods or not job.may_preempt or preempted_by_its_queue(self._at_first, job):
             return False
-        return not self._hides_usage or judge(self._now(), job).verdict == "waits"
-
-    @cached_property
-    def _hides_usage(self) -> bool:
-        doubts = (pool.unjudged for node in self._at_first.nodes for pool in node.pools)
-        return any(doubt and doubt.code == "usage" for doubt in doubts)
+        return not hides_usage(self._at_first) or judge(self._now(), job).verdict == "waits"
 
     def _on_the_first_with_room(self, seekers: Seekers, names: Sequence[str]) -> Placement | None:
         """A large drain has hundreds of pods, so each goes on from where the last like it stopped."""

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from bot.config import Config, Kubernetes
 from bot.errors import StateError, UpstreamError
-from bot.forecast import with_bookings
 from bot.model import clock
 from bot.model.statuses import OwnFault
 from bot.model.units import HOUR, MINUTE
@@ -42,10 +41,10 @@ _STATE_RETRY = 2
 class Service:
     def __init__(self, config: Config, collectors: Sequence[Collector], store: Store, slack: SlackApi | None) -> None:
         self.config, self.connected = config, False
+        self.dispatcher = Dispatcher(config, collectors, store, serves_many=True)
         for collector in collectors:
             collector.hides_addresses = True
-            collector.prepare = with_bookings  # or the first to ask about each snapshot would wait for that
-        self.dispatcher = Dispatcher(config, collectors, store, serves_many=True)
+            collector.prepare = partial(self.dispatcher.prepare, collector.cluster.name)
         self.dispatcher.own_faults = self.faults
         self._store, self.slack = store, slack
         messenger = SlackMessenger(slack, config.slack.command) if slack else None
