@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from sys import intern
 from typing import NamedTuple, TypeVar
 
@@ -13,12 +12,14 @@ from bot.model.amounts import Amounts
 from bot.model.efficiency import Efficiency
 from bot.model.endings import Ending
 from bot.model.hardware import short_name
+from bot.model.interning import interner
 from bot.model.jobs import Cause, Job, Role, Shape
 from bot.model.nodes import Member, Node
 
 _Part = TypeVar("_Part", Member, Job)
 
 NOT_FOR_ROOM: tuple[Cause, ...] = ("held", "dependency")  # with these, a job doesn't compete for room yet
+_interned = interner()
 
 
 class Seat(Struct, frozen=True, gc=False, array_like=True):
@@ -173,13 +174,7 @@ def asked_by(holders: Sequence[Member], nodes: Mapping[str, Node]) -> Role:
     pool = nodes[largest.node].pool(largest.resource)
     model = short_name(pool.model).lower() or None
     shape = Shape(largest.gpus, pool.kind, model, pool.profile, amounts=_cpu_and_memory(largest.amounts))
-    return _shared(Role(shape, members=sum(holder.gpus == largest.gpus for holder in holders)))
-
-
-@lru_cache(maxsize=4096)
-def _shared(role: Role) -> Role:
-    """Tens of thousands of running jobs ask for a few things."""
-    return role
+    return _interned(Role(shape, members=sum(holder.gpus == largest.gpus for holder in holders)))
 
 
 def run_of_ended(members: Sequence[Job]) -> JobRun:

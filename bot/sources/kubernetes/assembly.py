@@ -11,12 +11,14 @@ from msgspec import structs
 from bot.config import Kubernetes
 from bot.model import Member, Node, Pool, State, Taint, Trouble, Unjudged
 from bot.model.hardware import supports_mig
+from bot.model.interning import interner
 from bot.sources.kubernetes import dra
 from bot.sources.kubernetes.holdings import Holdings
 from bot.sources.kubernetes.nodes import Closure, Host
 from bot.sources.kubernetes.pods import Exporter, GpuPod, Unbound
 
 _BY_NAME = attrgetter("name", "team")
+_interned = interner(1024)
 
 
 @dataclass(slots=True)
@@ -99,10 +101,10 @@ def assemble(host: Host, usage: Usage, devices: dra.Census | None, around: Surro
         since=closure.since if closure else None,
         refuses_all=refuses_all,
         cards=devices.cards if devices and from_dra else host.hardware.cards,
-        pools=tuple(pool.closed() for pool in pools) if closure else tuple(pools),
+        pools=_interned(tuple(pool.closed() for pool in pools) if closure else tuple(pools)),
         holders=tuple(holders),
         allocatable=host.allocatable,
-        spare=host.allocatable.plus(usage.held, -1),
+        spare=_interned(host.allocatable.plus(usage.held, -1)),
         members=members,
         repels=tuple(rule for pod in members for rule in pod.repels),
         nominees=tuple(_nominee(pod, around.settings) for _, pod in sorted(usage.nominated.items())),

@@ -8,6 +8,7 @@ from msgspec.structs import astuple, replace
 from bot.config import Kubernetes
 from bot.model import Job, Owner, Requirement, Shape, Taint, Unjudged
 from bot.model.amounts import NOTHING
+from bot.model.interning import interner
 from bot.model.nodes import Eviction
 from bot.sources.kubernetes.mounts import without_claim_names
 from bot.sources.kubernetes.objects import Reference
@@ -17,6 +18,7 @@ from bot.sources.kubernetes.podspec import PodSpec, Template, TolerationSpec, to
 
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 _SETTLED_ONCE_IT_RUNS = ("unseen_pods", "scheduling_gates")
+_interned = interner()
 
 
 def eviction_of(pod: Template, settings: Kubernetes, owner: Owner | None, is_pending: bool, is_ready: bool) -> Eviction:
@@ -25,16 +27,16 @@ def eviction_of(pod: Template, settings: Kubernetes, owner: Owner | None, is_pen
     controller = next(filter(_controls, meta.owner_references), None)
     is_static = "kubernetes.io/config.mirror" in meta.annotations
     if controller is None:
-        return _shared(Eviction(None, is_static, is_pending, is_ready))
+        return _interned(Eviction(None, is_static, is_pending, is_ready))
     kind = kind_behind(controller)
     if is_static or kind.evicted_pod == "stays":
-        return _shared(Eviction(None, True, is_pending, is_ready))
+        return _interned(Eviction(None, True, is_pending, is_ready))
     doubts = () if kind.evicted_pod == "replaced" else (Unjudged("other_controller", kind.name),)
     if owner is None and not pod.spec.may_mind_other_pods:
         return _of_a_plain_pod(_PlainPod.of(pod.spec), doubts, is_pending, is_ready)
     is_a_part = kind.name == "Job" and owner is not None and owner.kind != "Job"
     batch_job = settings.workload_name(controller.name) if is_a_part else ""
-    return _shared(Eviction(_replacement(pod, doubts, settings), False, is_pending, is_ready, batch_job))
+    return _interned(Eviction(_replacement(pod, doubts, settings), False, is_pending, is_ready, batch_job))
 
 
 def _controls(reference: Reference) -> bool:
@@ -87,8 +89,3 @@ def _of_a_plain_pod(pod: _PlainPod, doubts: tuple[Unjudged, ...], is_pending: bo
     )
     job = replace(Job.of(shape), priority=pod.priority, may_preempt=pod.may_preempt, unjudged=doubts)
     return Eviction(replace(job, already_admitted=True), False, is_pending, is_ready)
-
-
-@lru_cache(maxsize=4096)
-def _shared(eviction: Eviction) -> Eviction:
-    return eviction

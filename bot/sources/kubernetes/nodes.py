@@ -11,6 +11,7 @@ from msgspec import Struct, field, structs
 from bot.config import Kubernetes
 from bot.model import State, Taint, Trouble
 from bot.model.amounts import Amounts
+from bot.model.interning import interner
 from bot.model.selectors import BLOCKING_EFFECTS
 from bot.model.text import clip
 from bot.model.units import MINUTE
@@ -46,6 +47,7 @@ _CLOSING_TAINTS: dict[str, Trouble] = {
     CORDON: Trouble("cordoned"),
 }
 _BAD_WHEN_TRUE = re.compile(r"Gpu\w*Watch|SysLogsXIDError|SysLogsGPUFallenOff")
+_interned = interner()
 
 
 class NodeSpec(Object):
@@ -149,7 +151,7 @@ def _besides_gpus(allocatable: Mapping[str, int], settings: Kubernetes) -> Amoun
     counted = Amounts(cpu=allocatable.get("cpu", 0), memory=allocatable.get("memory", 0))
     if "pods" in allocatable:
         counted = counted.but(pods=allocatable["pods"])
-    return counted.but(**others_in(allocatable, settings))
+    return _interned(counted.but(**others_in(allocatable, settings)))
 
 
 def taint_of(taint: objects.Taint, settings: Kubernetes) -> Taint:

@@ -1,12 +1,12 @@
 """A pod's required affinity and anti-affinity to other pods, and its hard spread constraints."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Literal
 
 from msgspec import field
 
 from bot.model import PodRule, Requirement
+from bot.model.interning import interner
 from bot.model.refusals import Invalid
 from bot.model.selectors import satisfies
 from bot.model.text import clip
@@ -17,6 +17,7 @@ _NO_NAMESPACE = "-"  # an empty list would mean its own
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # A new pod gets this label only once its priority is known, so a rule is taken to hold at every priority.
 _JOB_SET_PRIORITY = "jobset.sigs.k8s.io/priority"
+_interned = interner()
 
 
 class Term(Object):
@@ -86,7 +87,7 @@ def rules_of(
     kind: Literal["near", "apart", "spread"], terms: Sequence[Term], namespace: str, labels: Mapping[str, str]
 ) -> Iterator[PodRule]:
     for term in terms:
-        yield _shared(
+        yield _interned(
             PodRule(
                 kind=kind,
                 key=term.topology_key,
@@ -98,11 +99,6 @@ def rules_of(
                 counts_tainted_nodes=term.node_taints_policy != "Honor",
             )
         )
-
-
-@lru_cache(maxsize=4096)
-def _shared(rule: PodRule) -> PodRule:
-    return rule
 
 
 def _selector(term: Term, labels: Mapping[str, str], is_spread: bool) -> tuple[Requirement, ...]:

@@ -2,11 +2,13 @@
 
 import re
 import sys
+from collections.abc import Mapping
 
 from msgspec import Struct, field, msgpack, structs
 
 from bot.config import Kubernetes
 from bot.model import Job, Member, Role, Wait, WaitReason
+from bot.model.interning import interner
 from bot.model.jobs import Cause
 from bot.model.nodes import MemberStatus
 from bot.model.statuses import Failure
@@ -25,6 +27,7 @@ from bot.sources.kubernetes.podspec import Template
 _PHASES: dict[str, MemberStatus] = {"Pending": "not started", "Unknown": "not reporting"}
 _NOT_PLACED = WaitReason("not_placed")
 _EXPORTER = re.compile(r"dcgm|(gpu|metrics|smi).*exporter|exporter.*gpu")
+_interned = interner(256)  # the pods of one controller are listed together
 
 
 class PodObject(Template):
@@ -91,7 +94,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         owner=owner,
         status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
         repels=repels(meta, spec),
-        packed_labels=msgpack.encode(meta.labels),
+        packed_labels=_packed(meta.labels),
         eviction=eviction_of(pod, settings, owner, status.phase == "Pending", is_ready),
         volume_claims=claim_names(spec.volumes),
     )
@@ -121,6 +124,11 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         has_several_in_a_container=asked.has_several_in_a_container,
         disrupted=_ended(pod, settings) if meta.deletion_timestamp else None,
     )
+
+
+def _packed(labels: Mapping[str, str]) -> bytes:
+    with_room_to_spare = msgpack.encode(labels)
+    return _interned(bytes(memoryview(with_room_to_spare)))
 
 
 def _ended(pod: PodObject, settings: Kubernetes) -> EndedPod | None:

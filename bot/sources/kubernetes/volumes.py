@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from bot.config import Kubernetes
 from bot.model import Requirement
+from bot.model.interning import interner
 from bot.model.volumes import ANYWHERE, Choices, StorageClass, StorageLimit, StorageRoom, Volume, VolumeClaim, both
 from bot.sources.kubernetes.objects import (
     Expression,
@@ -38,6 +39,7 @@ _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
 _SUCCESSORS = {"failure-domain.beta.kubernetes.io/zone": _ZONE, "failure-domain.beta.kubernetes.io/region": _REGION}
 _ZONE_LABELS = (*_SUCCESSORS, _REGION, _ZONE)
 _IN_NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS)
+_interned = interner()
 
 
 class Phase(Object):
@@ -147,7 +149,7 @@ def read_volume(volume: VolumeObject, _: Kubernetes | None = None) -> Volume:
         driver=sys.intern(spec.csi.driver) if spec.nfs is None else "nfs",
     )
     if volume.status.phase not in ("", "Pending", "Available") or meta.deletion_timestamp:
-        return _shared(in_use)
+        return _interned(in_use)
     return replace(
         in_use,
         is_free=True,
@@ -222,11 +224,6 @@ def _zones(labels: dict[str, str]) -> Choices:
             ways += ((Requirement(key, "DoesNotExist"), Requirement(_SUCCESSORS[key], "In", values)),)
         choices = both(choices, ways)
     return ANYWHERE if choices == ANYWHERE else (*choices, _IN_NO_ZONE)
-
-
-@lru_cache(maxsize=1024)
-def _shared(volume: Volume) -> Volume:
-    return volume
 
 
 @lru_cache(maxsize=64)

@@ -8,6 +8,7 @@ from bot.config import Slurm
 from bot.model import Member, Node, Pool, Reservation, State, Trouble, Unjudged
 from bot.model.amounts import Amounts
 from bot.model.hardware import cards_behind, supports_mig
+from bot.model.interning import interner
 from bot.model.plans import Booking
 from bot.model.statuses import TroubleCode
 from bot.model.units import MIB
@@ -32,6 +33,7 @@ _CLOSED: dict[str, TroubleCode] = {
     "REBOOT_ISSUED": "rebooting",
 }
 _WHY_CLOSED: dict[str, TroubleCode] = {"REBOOT_REQUESTED": "reboot_requested", **_CLOSED}
+_interned = interner(1024)
 
 
 def read_node(
@@ -68,15 +70,15 @@ def read_node(
         since=running.start if running and state == "reserved" else moment(record.reason_changed_at),
         refuses_all=not is_open,
         cards=sum(pool.total for pool in pools if pool.kind == "whole") + cards_behind(slices),
-        pools=tuple(pool if is_open else pool.closed() for pool in pools),
+        pools=_interned(tuple(pool if is_open else pool.closed() for pool in pools)),
         holders=tuple(structs.replace(it, status="node down") if state == "down" else it for it in holders),
-        allocatable=allocatable,
-        spare=allocatable.plus(held, -1),
+        allocatable=_interned(allocatable),
+        spare=_interned(allocatable.plus(held, -1)),
         labels=labels_of(record),
         threads=_cpus_in_a_core(record),
         cpu_by_a_gpu=record.cpu_milli // max(1, record.sockets) if "(S:" in (record.gres or "") else None,
         bookings=(Booking(0, is_sure=False),) if "PLANNED" in flags else (),
-        partitions=tuple(words(record.partitions)),
+        partitions=_interned(tuple(words(record.partitions))),
         in_maintenance=_in_maintenance(flags, running),
         mig_capable=any(supports_mig(pool.model or " ".join(words(record.features))) for pool in pools),
         booted=moment(record.boot_time),

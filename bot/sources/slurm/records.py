@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +12,7 @@ from msgspec import Raw, Struct
 
 from bot.errors import UpstreamError
 from bot.model import Gap
+from bot.model.interning import interner
 from bot.model.text import clip
 from bot.sources.files import Document
 
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _NO_VALUE = 2**32 - 2
+_interned = interner()
 
 
 class AccountingError(UpstreamError):
@@ -157,14 +158,9 @@ class JobRecord(Record):
         for name in _ALIKE_IN_MANY_JOBS:
             value = getattr(self, name)
             if value:
-                setattr(self, name, sys.intern(value) if isinstance(value, str) else _shared(value))
+                setattr(self, name, sys.intern(value) if isinstance(value, str) else _interned(value))
         self.exit_code = wait_status(self.exit_code) if self.exit_code else 0
         self.derived_exit_code = wait_status(self.derived_exit_code) if self.derived_exit_code else 0
-
-
-@lru_cache(maxsize=4096)
-def _shared(texts: tuple[str, ...]) -> tuple[str, ...]:
-    return texts
 
 
 class ReservationRecord(Record):
