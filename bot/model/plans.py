@@ -1,7 +1,7 @@
 """How a scheduler plans ahead, and the nodes that it keeps for waiting jobs."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ Turn = tuple[float, ...]
 """A job's place in line. The lower goes first."""
 
 
-class Booking(Struct, frozen=True, gc=False):
+class Booking(Struct, frozen=True, gc=False, cache_hash=True):
     """A whole node, kept for a waiting job. A job that is behind that one may use it only if it ends first."""
 
     at: float  # 0 if the scheduler doesn't say when
@@ -56,7 +56,3 @@ def competes(job: "Job") -> bool:
         limit = job.wait.reason.limit
         return bool(job.wait.planned_on or (job.shape.exclusive == "job" and limit and limit.resource == "gpu"))
     return job.wait.cause in ("resources", "priority", "maintenance") or job.wait.reason.code == "not_looked_at"
-
-
-def first_of(bookings: Iterable[Booking]) -> float | None:
-    return min([booking.at for booking in bookings], default=None)

@@ -111,12 +111,17 @@ class Dispatcher:
 
     async def _informed_reply(self, query: Query, work: Callable[[], Reply]) -> Reply:
         """What a job used comes first, since a smaller request for it may then want a forecast."""
-        reply = await self.off_the_loop(query, work)
+
+        def with_its_wants() -> tuple[Reply, Sequence[ClusterView]]:
+            reply = work()
+            return reply, reply.result.wants_forecasts()  # which may judge requests
+
+        reply, to_forecast = await self.off_the_loop(query, with_its_wants)
         patient_until = time.monotonic() + PATIENCE
         if await self._measure_runs(reply):
             self._forget(reply.cached)
-            reply = await self.off_the_loop(query, work)
-        if await self._renew_outlooks(reply, max(0, patient_until - time.monotonic())):
+            reply, to_forecast = await self.off_the_loop(query, with_its_wants)
+        if await self._renew_outlooks(reply, to_forecast, max(0, patient_until - time.monotonic())):
             reply = await self.off_the_loop(query, work)
         if await self._learn_habits(reply, max(0, patient_until - time.monotonic())):
             reply = await self.off_the_loop(query, work)
@@ -149,9 +154,8 @@ class Dispatcher:
                 if self._answers.get(key) is answer:
                     self._answers.pop(key, None)
 
-    async def _renew_outlooks(self, reply: Reply, patience_left: float) -> bool:
-        """Renews the outlooks that a reply wants. Returns whether any is now newer than the one that it used."""
-        clusters = await self.off_the_loop(reply.query, reply.result.wants_forecasts)  # which may judge requests
+    async def _renew_outlooks(self, reply: Reply, clusters: Sequence[ClusterView], patience_left: float) -> bool:
+        """Returns whether any is now newer than the one that the reply used."""
         if not clusters:
             return False
 

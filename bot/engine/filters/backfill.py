@@ -1,14 +1,22 @@
 """Where a scheduler plans ahead, a job starts on a node only if it would end before anyone else is due there."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from bot.engine.filters.standing import Standing
 from bot.model import Admission, Job, Node, Offer, Reservation, Snapshot, Unjudged
-from bot.model.plans import Booking, first_of
+from bot.model.plans import Booking
 from bot.model.reasons import Reason, RunsIntoReservation
+
+
+class _Due(NamedTuple):
+    """When the first job that is ahead comes to a node. Infinite if none does."""
+
+    perhaps: float
+    surely: float
 
 
 class Backfill:
@@ -18,6 +26,7 @@ class Backfill:
         self._job = job
         self._standing = Standing(snapshot, job)
         self._upcoming = [window for window in snapshot.reservations if window.start > self._now]
+        self._known: dict[Hashable, _Due] = {}
 
     def obstacles(self, node: Node, admission: Admission | None) -> Sequence[Reason]:
         obstacles: list[Reason] = []
@@ -27,9 +36,8 @@ class Backfill:
         if window and has_a_length and self._end(admission) > window.start:
             obstacles.append(self._running_into(window))
         if node.bookings and admission:
-            sure = [booking for booking in self._bookings_ahead(node, admission) if booking.is_sure]
-            due = first_of(booking for booking in sure if not self._standing.may_outrank(booking, admission))
-            if due is not None and self._end(admission) > due - self._planning.leeway:
+            due = self._due_on(node, admission).surely
+            if self._end(admission) > due - self._planning.leeway:
                 obstacles.append(RunsIntoReservation(None, False, max(0, due - self._now)))
         return obstacles
 
@@ -39,8 +47,8 @@ class Backfill:
             offer = replace(offer, until=until)
         if self._standing.is_beyond_backfill:
             return replace(offer, claimed_at=self._now, unjudged=(*offer.unjudged, Unjudged("planned")))
-        due = first_of(self._bookings_ahead(offer.node, offer.admission)) if offer.node.bookings else None
-        if due is None:
+        due = self._due_on(offer.node, offer.admission).perhaps
+        if due == math.inf:
             return offer
         must_end_by = max(self._now, due - self._planning.leeway)
         doubts = (Unjudged("planned"),) if self._end(offer.admission) > must_end_by else ()
@@ -53,11 +61,15 @@ class Backfill:
         default = admission.partition.default_seconds if admission.partition else None
         return self._now + (default or admission.max_seconds or math.inf)
 
-    def _bookings_ahead(self, node: Node, admission: Admission | None) -> list[Booking]:
-        if admission is None:
-            return []
-        turn = self._planning.turn_of(self._job, admission.partition_name)
-        return [booking for booking in node.bookings if booking.turn < turn and booking.job_id != self._job.id]
+    def _due_on(self, node: Node, admission: Admission) -> _Due:
+        """Hundreds of nodes may have the same bookings."""
+        key = node.bookings, admission.partition_name
+        if (due := self._known.get(key)) is None:
+            turn = self._planning.turn_of(self._job, admission.partition_name)
+            ahead = [it for it in node.bookings if it.turn < turn and it.job_id != self._job.id]
+            sure = [it for it in ahead if it.is_sure and not self._standing.may_outrank(it, admission)]
+            due = self._known[key] = _Due(perhaps=_first_of(ahead), surely=_first_of(sure))
+        return due
 
     def _next_reservation(self, node: Node) -> Reservation | None:
         for window in self._upcoming:
@@ -69,3 +81,7 @@ class Backfill:
         if window.part:
             return Unjudged("partial_reservation", window.name)
         return RunsIntoReservation(window.name, window.maintenance, window.start - self._now)
+
+
+def _first_of(bookings: Sequence[Booking]) -> float:
+    return min([booking.at for booking in bookings], default=math.inf)
