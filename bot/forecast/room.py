@@ -293,7 +293,7 @@ class Room:
         def on_the_first_that_fit() -> Placement | None:
             suitable = (name for name in roomy if _is_of_its_kind(self._nodes[name], job.shape))
             first_few = list(islice(suitable, _NODES_TRIED_FIRST + job.members))
-            if len(first_few) < _fewest_nodes(job):
+            if self._are_too_few(first_few, roomy, job):
                 return None
             placement = placement_on(first_few)
             if placement and placement.is_sure:
@@ -303,6 +303,12 @@ class Room:
 
         placement = on_the_first_that_fit() if self._takes_the_first_that_fit(job) else placement_on(roomy)
         return _members_of(waiter, placement) if placement else ()
+
+    def _are_too_few(self, names: Sequence[str], roomy: _Roomy, job: Job) -> bool:
+        """By their number, or by that of their GPUs."""
+        vacant = sum(self._vacant.get(name, 0) for name in names)
+        freed = sum(member.gpus for name in names for member in roomy[name])
+        return len(names) < _fewest_nodes(job) or (vacant + freed < job.gpus and not job.least_members)
 
     def _takes_the_first_that_fit(self, job: Job) -> bool:
         """Then the nodes further on make no difference."""
