@@ -1,6 +1,6 @@
 """Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and half an hour.
 
-python -m benchmarks [PATH-OF-ANOTHER-gpus]    on the full cluster, that release is measured too
+python -m benchmarks [PATH-OF-ANOTHER-gpus]    on the full cluster and cold, that release is measured too
 """
 
 import asyncio
@@ -64,9 +64,10 @@ def download(plane: ControlPlane) -> Run:
     return Run(time.perf_counter() - started, size / 2**20, b"")
 
 
-async def on_the_real_server(plane: ControlPlane) -> Run:
-    pairs = [(download(plane), run(COLD, plane.kubeconfig)) for _ in range(COLD_RUNS)]
-    bare, ours = median([pair[0] for pair in pairs]), median([pair[1] for pair in pairs])
+async def on_the_real_server(plane: ControlPlane, beside: str | None) -> Run:
+    commands = [COLD, COLD.replace(GPUS, beside)] if beside else [COLD]
+    turns = [(download(plane), *(run(it, plane.kubeconfig) for it in commands)) for _ in range(COLD_RUNS)]
+    bare, ours, *others = map(median, zip(*turns, strict=True))
     kubectl = f"{TOOLS}/kubectl --cache-dir {plane.folder}/cache get pods -A -o json"
     pipeline = run(f"{kubectl} | jq '{HELD}'", plane.kubeconfig)
     assert int(pipeline.output) == held_in(ours)
@@ -76,6 +77,8 @@ async def on_the_real_server(plane: ControlPlane) -> Run:
     report("cold `gpus nodes`", f"{ours.seconds:.2f} s, {faster:.1f} times faster than the pipeline", faster >= 6)
     report("cold `gpus nodes` over the download", f"{overhead:.2f} times", overhead <= 1.2)
     report("cold `gpus nodes` memory", f"{ours.mib:.0f} MiB", ours.mib <= 150)
+    for other in others:
+        report("the other release's", f"{other.seconds / bare.seconds:.2f} times the download, {other.mib:.0f} MiB")
 
     def reads() -> int:
         counts = re.findall(
@@ -234,7 +237,7 @@ async def main(beside: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         with ControlPlane(folder, schedule=False) as plane:
             (plane.folder / "templates").write_text(json.dumps(populate(plane)))
-            real = await on_the_real_server(plane)
+            real = await on_the_real_server(plane, beside)
         await scaling(plane, real)
         async with replaying(plane, LARGEST) as replay:
             await whole_jobs.measure(replay.kubeconfig)

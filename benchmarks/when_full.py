@@ -22,6 +22,7 @@ from tests.support.machine import GPUS, isolated_environment
 from tests.support.objects import container, item
 
 NODES = 5000
+_SCHEDULERS = ("kubernetes", "slurm")
 _WAITING_PER_NODE = 0.4
 _ROLES = 64
 _RUNS, _RUNS_OF_THE_WORST = 5, 2
@@ -47,8 +48,8 @@ def _least_cpu_seconds(program: str, file: Path, questions: Sequence[str], runs:
     return [min(costs) for costs in zip(*rounds, strict=True)]
 
 
-def _cpu_seconds(program: str, file: Path, question: str) -> Cost:
-    argv = ["prlimit", f"--cpu={_MOST_CPU}", program, "--file", str(file), *question.split()]
+def _cpu_seconds(program: str, file: Path, question: str, most: int = _MOST_CPU) -> Cost:
+    argv = ["prlimit", f"--cpu={most}", program, "--file", str(file), *question.split()]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = subprocess.run(argv, env=isolated_environment(), cwd=file.parent, capture_output=True, check=False)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -103,6 +104,24 @@ def _from_a_file(scheduler: str, nodes: int, folder: Path, programs: Sequence[st
         _compare(f"{scheduler}, `{question}`", extra, lambda it: _text(it, "s more"), extra[0].amount <= 2)
 
 
+def _growth(nodes: int, queue: int, folder: Path) -> None:
+    """Of the CPU of `when` from a file, which reads the cluster and plans the whole queue."""
+
+    def costs(nodes: int, queue: int) -> dict[str, float]:
+        full_cluster.save(folder, nodes, queue)
+        found = {}
+        for scheduler in _SCHEDULERS:
+            question = f"when {full_cluster.name_of(full_cluster.FIRST_WAITING, scheduler)}"
+            found[scheduler] = _cpu_seconds(GPUS, folder / f"{scheduler}.json", question, most=10 * _MOST_CPU).amount
+        return found
+
+    with_fewer_nodes, usual, with_more_jobs = costs(nodes // 10, queue), costs(nodes, queue), costs(nodes, 10 * queue)
+    for what, small, large in (("nodes", with_fewer_nodes, usual), ("queue", usual, with_more_jobs)):
+        for scheduler in _SCHEDULERS:
+            times = large[scheduler] / small[scheduler]
+            report(f"{scheduler}, `when` with ten times the {what}", f"{times:.1f} times the CPU", times <= 10)
+
+
 def _first_hosts(count: int) -> str:
     return f"gpu-[0000-{host_name(count - 1).removeprefix('gpu-')}]"
 
@@ -138,9 +157,10 @@ async def measure(nodes: int = NODES, beside: str | None = None) -> None:
     report("a full cluster", f"{nodes:,} nodes, {queue:,} jobs waiting")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        full_cluster.save(folder, nodes, queue)
+        _growth(nodes, queue, folder)
         _save_jobs_of_many_roles(folder)
-        for scheduler in ("kubernetes", "slurm"):
+        for scheduler in _SCHEDULERS:
+            full_cluster.save(folder, nodes, queue)  # afresh, since an old file gets no plan
             _from_a_file(scheduler, nodes, folder, programs)
             await _in_a_bot(scheduler, nodes, queue, folder, programs)
 

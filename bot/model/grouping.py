@@ -1,7 +1,6 @@
 """Put the members that are placed and the parts that wait together into the jobs that people submitted."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ class Jobs(Mapping[JobKey, Job]):
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
 
-    @cached_property
+    @property
     def waiting_parts(self) -> dict[JobKey, list[Job]]:
         return _waiting_parts(self._snapshot)
 
@@ -49,10 +48,16 @@ class Jobs(Mapping[JobKey, Job]):
         jobs = [self[key] for key in keys]
         return [job for job in jobs if job.all_members > 1]
 
-    @cached_property
+    @property
     def waiting(self) -> dict[JobKey, Job]:
         """Those of which any part waits."""
-        return {key: self[key] for key in self.waiting_parts}
+        return _waiting(self._snapshot)
+
+
+@once_per_snapshot
+def _waiting(snapshot: Snapshot) -> dict[JobKey, Job]:
+    jobs = Jobs(snapshot)
+    return {key: jobs[key] for key in jobs.waiting_parts}
 
 
 @once_per_snapshot

@@ -94,7 +94,7 @@ class JobRun(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def queued(self) -> float:
         """When it began to compete for room."""
-        return max(self.submitted, self.eligible or self.submitted)
+        return max(self.submitted, self.eligible) if self.eligible else self.submitted
 
     @property
     def wait(self) -> float | None:
@@ -108,8 +108,8 @@ Sift = Callable[[Iterable[JobRun]], Iterable[JobRun]]
 def slimmed(runs: Iterable[JobRun]) -> Iterator[JobRun]:
     """Without their members and their endings, and sharing the words that recur."""
     for run in runs:
-        words = {"team": intern(run.team), "user": intern(run.user), "model": intern(run.model)}
-        yield replace(run, asked=None, seats=(), ending=None, efficiency=None, **words)
+        team, user, model = intern(run.team), intern(run.user), intern(run.model)
+        yield replace(run, asked=None, seats=(), ending=None, efficiency=None, team=team, user=user, model=model)
 
 
 def run_id(part: Member | Job) -> str:

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 # In seconds. While a quick question is being answered, other work gets a sixth of the time, so it never starves.
@@ -45,6 +46,17 @@ def stop_if_slow() -> None:
         _this.counted_from = now
     if now - _this.counted_from >= _this.quick_for:
         raise NotQuick
+
+
+@contextmanager
+def not_counted() -> Iterator[None]:
+    """This work doesn't make a question slow."""
+    counted_from, began = _this.counted_from, time.thread_time()
+    try:
+        yield
+    finally:
+        if counted_from is not None:
+            _this.counted_from = counted_from + time.thread_time() - began
 
 
 def give_way() -> None:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from bot.model import Node, PodRule, Snapshot
 from bot.model.allowance import unstoppable
+from bot.model.pace import not_counted
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ def once_per_snapshot(work_out: Callable[[Snapshot], T]) -> Callable[[Snapshot],
     def cached(snapshot: Snapshot) -> T:
         results: dict[str, T] = snapshot.__dict__
         if name not in results:
-            with one_at_a_time, unstoppable():
+            with one_at_a_time, unstoppable(), not_counted():
                 if name not in results:
                     results[name] = work_out(snapshot)
         return results[name]

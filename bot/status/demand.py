@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.model import Job, Pool, Snapshot
@@ -108,7 +109,7 @@ class ModelDemand(NamedTuple):
         return math.ceil(self.gpu_hours_waited["hardware"] / self.hours_with_a_queue) if self.hours_with_a_queue else 0
 
 
-class _Wait(NamedTuple):
+class _Wait(Struct, frozen=True, gc=False):
     run: JobRun
     start: float
     end: float
@@ -123,17 +124,17 @@ def demand_of(cluster: str, runs: Iterable[JobRun], start: float, now: float) ->
     by_model = defaultdict(list)
     for run in runs:
         give_way()
-        end = run.started or run.ended or now
+        queued, end = run.queued, run.started or run.ended or now
         was_only_held = run.started is None and run.cause in NOT_FOR_ROOM
-        if end >= start and run.queued <= now and not was_only_held:
-            began = end if run.cause in NOT_FOR_ROOM else min(run.queued, end)
+        if end >= start and queued <= now and not was_only_held:
+            began = end if run.cause in NOT_FOR_ROOM else min(queued, end)
             by_model[run.model].append(_Wait(run, began, end))
     return [_of_model(cluster, model, waits, start) for model, waits in by_model.items()]
 
 
 def _of_model(cluster: str, model: str, waits: Sequence[_Wait], start: float) -> ModelDemand:
     lengths = sorted(wait.seconds for wait in waits)
-    in_period = [wait._replace(start=max(wait.start, start)) for wait in waits if wait.seconds > _AT_ONCE]
+    in_period = [replace(wait, start=max(wait.start, start)) for wait in waits if wait.seconds > _AT_ONCE]
     by_shortage: dict[Shortage, float] = dict.fromkeys(get_args(Shortage), 0)
     on_quota: dict[str, float] = defaultdict(float)
     for wait in in_period:

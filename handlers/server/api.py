@@ -71,7 +71,7 @@ class Api:
     async def _ask(self, request: Request, token: Token) -> bytes:
         request = Request(request.q, request.file)  # the other fields are the terminal's
         reply = await self._answer(request, token, parse(request.q))
-        return await self._dispatcher.off_the_loop(reply.query, lambda: msgspec.json.encode(reply.json()))
+        return await self._dispatcher.lanes.run(lambda: msgspec.json.encode(reply.json()))
 
     async def _terminal(self, request: Request, token: Token) -> bytes:
         read_names = partial(self._dispatcher.names_known_to, self._asker(request, token))

@@ -105,8 +105,8 @@ class Answerer:
         if surface in ("public", "card", "drill-down") and reply.language != self._config.language:
             asked_in = reply.language
         slash = self._config.slack.command
-        return await self._dispatcher.off_the_loop(
-            reply.query, lambda: with_language(blocks.message(reply, surface, slash, notes), asked_in)
+        return await self._dispatcher.lanes.run(
+            lambda: with_language(blocks.message(reply, surface, slash, notes), asked_in)
         )
 
     async def _about_a_file(self, words: str, pasted: JobFile | None, origin: Origin) -> SlackMessage:

@@ -161,7 +161,7 @@ def answer(query: Query, context: Context) -> Incidents:
 
 
 def _with_jobs_lost(context: Context, outages: Sequence[Outage]) -> list[Outage]:
-    going_on = {cluster.name: _jobs_going_on(cluster) for cluster in context.clusters}
+    going_on = {cluster.name: _jobs_going_on(cluster) for cluster in context.clusters if outages}
     judged: list[Outage] = []
     for name in context.asked_clusters:
         own = [outage for outage in outages if outage.cluster == name]

@@ -16,6 +16,7 @@ from bot.sources.collector import Reading
 from handlers.cli.command_line import main
 from tests.support import objects
 from tests.support.bots import MONDAY, Upstream
+from tests.support.machine import eventually
 from tests.support.slurm_records import as_json, job, node, pending
 
 
@@ -64,3 +65,12 @@ async def test_only_the_first_plan_waits_for_a_slow_learning():
     source.now += DAY
     assert await has_a_plan_within(30)
     await planner.close()
+
+
+async def test_a_bot_plans_in_the_first_round_that_sees_a_queue(timeline):
+    bot, cluster = await timeline([objects.node("n", 1), objects.pod("a/runs", "n")])
+    plans = bot.dispatcher.forecasters["prod"]
+    assert plans.outlook is None
+    cluster.put(objects.pod("a/waits"))
+    await bot.check()
+    await eventually(lambda: plans.outlook)

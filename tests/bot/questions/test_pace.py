@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bot.model import pace
+from bot.model import Snapshot, pace
 from bot.model.allowance import Allowance, checkpoint, unstoppable
 from bot.model.pace import NotQuick, if_quick
+from bot.model.per_snapshot import once_per_snapshot
+from bot.sources.slurm.profile import PROFILE
 
 
 def test_only_a_questions_own_work_is_given_up():
@@ -19,6 +21,24 @@ def test_only_a_questions_own_work_is_given_up():
         checkpoint()
     with pytest.raises(NotQuick):
         if_quick(0, checkpoint)
+
+
+def test_what_is_worked_out_for_everyone_makes_no_question_slow(monkeypatch):
+    cpu = [0]
+    monkeypatch.setattr(pace.time, "thread_time", lambda: cpu[0])
+
+    def take_a_second(_=None):
+        cpu[0] += 1
+
+    def question(work):
+        checkpoint()
+        work()
+        checkpoint()
+
+    for_everyone = once_per_snapshot(take_a_second)
+    if_quick(0.5, lambda: question(lambda: for_everyone(Snapshot(PROFILE, 0))))
+    with pytest.raises(NotQuick):
+        if_quick(0.5, lambda: question(take_a_second))
 
 
 def test_long_work_pauses_only_while_a_quick_question_is_answered(monkeypatch):
