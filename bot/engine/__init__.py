@@ -14,10 +14,11 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
 """
 
 from bot.engine import copies
-from bot.engine.alike import demands_of, demands_when_empty
-from bot.engine.filters.capacity import usable_gpus
+from bot.engine.alike import demands_of, demands_when_empty, without_its_size
+from bot.engine.empty import emptied, empty_node, from_the_start
+from bot.engine.filters.capacity import Needs, usable_gpus
 from bot.engine.filters.node_filter import pools_that_let_in
-from bot.engine.fitting import find_placement, fits_when_empty, never_fitting
+from bot.engine.fitting import find_placement, fits_when_empty, never_fitting, which_fit_when_empty
 from bot.engine.gates.gang_queues import set_aside_against, set_aside_under
 from bot.engine.gates.kueue.deciding import preempted_by_its_queue, waits_within_its_quota
 from bot.engine.gates.kueue.flavors import taints_of_flavors
@@ -37,6 +38,7 @@ __all__ = [
     "Cap",
     "Harm",
     "Judgement",
+    "Needs",
     "Placement",
     "Risks",
     "VictimChooser",
@@ -46,8 +48,11 @@ __all__ = [
     "copies",
     "demands_of",
     "demands_when_empty",
+    "emptied",
+    "empty_node",
     "find_placement",
     "fits_when_empty",
+    "from_the_start",
     "judge",
     "least_harm_on",
     "least_harms",
@@ -68,5 +73,7 @@ __all__ = [
     "tasks_at_once",
     "usable_gpus",
     "waits_within_its_quota",
+    "which_fit_when_empty",
     "with_its_volumes",
+    "without_its_size",
 ]

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 
 from msgspec.structs import replace
 
-from bot.model import Job, Snapshot
+from bot.model import Job, Shape, Snapshot
 from bot.model.identities import Traits, identities_of
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import MINUTES
@@ -22,15 +23,46 @@ def demands_of(job: Job) -> Hashable:
 def demands_when_empty(snapshot: Snapshot, job: Job) -> Hashable:
     """With nothing in use, a job's owner, priority and length count only as far as some rule tells them apart."""
     identities = identities_of(snapshot, job)
-    named = _named_by_rules(snapshot)
-    may_submit_as = tuple([_as_rules_see(traits, named) for traits in identities])
     is_in_a_queue = any("queue" in traits or "gang-queue" in traits for traits in identities)
-    is_bound_to_its_team = any(role.rules or role.shape.mounts or role.shape.is_typed for role in job.roles)
+    named = {} if job.already_admitted and not is_in_a_queue else _named_by_rules(snapshot)
+    may_submit_as = tuple([_as_rules_see(traits, named) for traits in identities])
+    is_bound_to_its_team = any(role.shape.mounts or role.shape.is_typed for role in job.roles)
     if is_in_a_queue or is_bound_to_its_team:
         return demands_of(replace(job, user=None)), may_submit_as
     anyones = replace(job, user=None, team=None, traits=(), priority=0, seconds=None)
+    rules = _rules_among_its_own(job) if job.has_rules else ()
+    if rules:
+        anyones = replace(anyones, roles=tuple(replace(role, rules=()) for role in job.roles))
     length = _length_as_limits_see(snapshot, job.seconds)
-    return demands_of(anyones), may_submit_as, length, job.spread, job.total_gpus, job.stopped_by
+    return demands_of(anyones), rules, may_submit_as, length, job.spread, job.total_gpus, job.stopped_by
+
+
+def without_its_size(job: Job) -> Job:
+    """It asks for no CPUs and no memory."""
+    return job.with_every_shape(_without_its_size)
+
+
+@lru_cache(maxsize=1024)
+def _without_its_size(shape: Shape) -> Shape:
+    return replace(shape.asking(cpu=0, memory=0), limits=())
+
+
+def smaller_fits_no_worse(snapshot: Snapshot, job: Job) -> bool:
+    """Whether nothing but room goes by its CPUs and memory: no minimum, no choice of a flavor, no quota on limits."""
+    if len(job.roles) > 1 or job.division or job.shape.is_typed or snapshot.queues:
+        return False
+    return job.already_admitted or not (job.shape.limits or _has_minimums(snapshot))
+
+
+def _rules_among_its_own(job: Job) -> Hashable:
+    """Where no other pods run, a rule's selector counts only by which of the job's own roles it matches."""
+    labels = [dict(role.labels) for role in job.roles]
+    rules = []
+    for place, role in enumerate(job.roles):
+        for rule in role.rules:
+            matched = tuple([rule.matches(job.team, of_a_role) for of_a_role in labels])
+            rules.append((place, replace(rule, selector=(), teams=None), matched))
+    return *rules, *[(role.turn, role.least_members) for role in job.roles]
 
 
 def _as_rules_see(traits: Traits, named: Mapping[str, set[str]]) -> Hashable:
@@ -48,6 +80,11 @@ def _length_as_limits_see(snapshot: Snapshot, seconds: float | None) -> Hashable
     if not seconds or _has_quotas_on_time(snapshot):
         return seconds
     return tuple([seconds > it.max_seconds for it in snapshot.partitions.values() if it.max_seconds])
+
+
+@once_per_snapshot
+def _has_minimums(snapshot: Snapshot) -> bool:
+    return any(quota.is_minimum for quota in snapshot.quotas)
 
 
 @once_per_snapshot

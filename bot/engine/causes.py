@@ -7,6 +7,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from bot.engine import copies
+from bot.engine.empty import from_the_start
 from bot.engine.filters.capacity import Needs, room_of
 from bot.engine.fitting import as_the_scheduler_sees_it, fits_when_empty
 from bot.engine.placement.placing import competition, place
@@ -58,7 +59,7 @@ def lasting_causes(snapshot: Snapshot, job: Job) -> list[Reason]:
     """What would stop it on an empty cluster."""
     if fits_when_empty(snapshot, job):
         return []
-    empty, job = copies.from_the_start(snapshot, job)
+    empty, job = from_the_start(snapshot, job)
     return causes_of(empty, survey_roles(empty, as_the_scheduler_sees_it(empty, job)), is_empty=True)
 
 

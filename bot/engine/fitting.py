@@ -7,15 +7,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from msgspec.structs import replace
 
 from bot.engine import copies
-from bot.engine.alike import demands_when_empty
+from bot.engine.alike import demands_when_empty, smaller_fits_no_worse, without_its_size
 from bot.engine.dividing import divisions, evenly_on
+from bot.engine.empty import emptied, parts_emptied, with_all_its_members
 from bot.engine.gates.passing import through_the_gates
 from bot.engine.placement.placing import Placement, place
 from bot.engine.survey import Survey, survey_quickly
 from bot.model import Gap, Job, Role, Snapshot, Unjudged
+from bot.model.pace import give_way
 from bot.model.per_snapshot import repelling_rules
-
-_NODES_TRIED_FIRST = 24
 
 
 def find_placement(snapshot: Snapshot, job: Job) -> Placement | None:
@@ -111,25 +111,40 @@ def _depends_on(job: Job, gap: Gap) -> bool:
 
 
 def fits_when_empty(snapshot: Snapshot, job: Job) -> bool:
-    empty, job = copies.from_the_start(snapshot, job)
-    return find_placement(empty, job) is not None
+    """Most fit on a few nodes already, which spares a look at thousands."""
+    job = with_all_its_members(job)
+    if any(find_placement(part, job) for part in parts_emptied(snapshot, job)):
+        return True
+    return find_placement(emptied(snapshot, job), job) is not None
+
+
+def which_fit_when_empty(snapshot: Snapshot, jobs: Sequence[Job]) -> list[bool]:
+    """For a whole queue. Of the jobs that differ only in CPUs and memory, it is mostly enough to try the largest."""
+    known: dict[Hashable, bool] = {}
+
+    def fits(job: Job) -> bool:
+        demands = demands_when_empty(snapshot, job)
+        if demands not in known:
+            known[demands] = fits_when_empty(snapshot, job)
+        return known[demands]
+
+    families: dict[Hashable, list[Job]] = defaultdict(list)
+    for job in jobs:
+        give_way()
+        if smaller_fits_no_worse(snapshot, job):
+            families[demands_when_empty(snapshot, without_its_size(job))].append(job)
+    are_smaller = {id(job) for family in families.values() if fits(_largest_of(family)) for job in family}
+    return [id(job) in are_smaller or fits(job) for job in jobs]
+
+
+def _largest_of(family: Sequence[Job]) -> Job:
+    cpu, memory = (max(job.shape.needs[resource] for job in family) for resource in ("cpu", "memory"))
+    return family[0].with_every_shape(lambda shape: shape.asking(cpu=cpu, memory=memory))
 
 
 def never_fitting(snapshot: Snapshot, waiting: Iterable[Job]) -> list[Job]:
     """The jobs that lack the hardware for good. Whose they are doesn't count, so most are alike and judged once."""
-    unlimited = copies.without_quotas(snapshot)
-    examples: dict[Hashable, Job] = {}
-    alike = defaultdict(list)
-    for job in waiting:
-        anyones = replace(job, user=None, team=job.team if job.has_rules else None, seconds=None)
-        demands = demands_when_empty(unlimited, anyones)
-        examples.setdefault(demands, anyones)
-        alike[demands].append(job)
-    # Most fit on a few nodes already, which spares a look at thousands.
-    stride = max(1, len(snapshot.nodes) // _NODES_TRIED_FIRST)
-    a_few = copies.with_nodes(unlimited, snapshot.nodes[::-stride])
-    hopeless = []
-    for key, example in examples.items():
-        if not (fits_when_empty(a_few, example) or fits_when_empty(unlimited, example)):
-            hopeless += alike[key]
-    return hopeless
+    jobs = list(waiting)
+    anyones = [replace(job, user=None, team=job.team if job.has_rules else None, seconds=None) for job in jobs]
+    fit = which_fit_when_empty(copies.without_quotas(snapshot) if snapshot.quotas else snapshot, anyones)
+    return [job for job, fits in zip(jobs, fit, strict=True) if not fits]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.engine import copies
+from bot.engine.empty import empty_node, from_the_start
 from bot.engine.fitting import as_the_scheduler_sees_it, find_placement
 from bot.engine.survey import survey_quickly
 from bot.model import Job, Node, Pool, Requirement, Role, Snapshot, Unjudged
@@ -70,7 +71,7 @@ def verdict_with_autoscalers(
     unreadable = [Unjudged("unreadable", gap.kind, about="kind") for gap in snapshot.gaps if gap.needed_for == "growth"]
     if not (snapshot.node_groups or unreadable) or any(map(_holds_on_any_node, causes)):
         return "never", causes
-    empty, job = copies.from_the_start(snapshot, job)
+    empty, job = from_the_start(snapshot, job)
     if growth := growth or growth_that_starts(empty, job):
         return "waits", [growth, *causes]
     if doubt := unreadable[0] if unreadable else _doubt_about_growth(empty, job):
@@ -176,7 +177,7 @@ def _options(snapshot: Snapshot, job: Job, groups: Sequence[NodeGroup]) -> list[
 def _option(snapshot: Snapshot, job: Job, role: Role, group: NodeGroup) -> _Option | None:
     if group.node is None:
         return None
-    node = _made_for(role, group, copies.empty_node(group.node))
+    node = _made_for(role, group, empty_node(group.node))
     if node is None:
         return None
     untold = _untold_resources(role, group, node)

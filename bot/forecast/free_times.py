@@ -5,16 +5,26 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from bot.engine import copies, demands_of, demands_when_empty, pools_that_let_in, with_its_volumes
+from bot.engine import (
+    Needs,
+    copies,
+    demands_of,
+    demands_when_empty,
+    empty_node,
+    pools_that_let_in,
+    with_its_volumes,
+    without_its_size,
+)
 from bot.forecast.comebacks import Comebacks, repaired
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Shape, Snapshot
+from bot.model.amounts import roughly
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import nodes_by_name
 
@@ -36,28 +46,31 @@ class Slot(NamedTuple):
 
 
 class _Alike(NamedTuple):
-    """Nodes that differ only in their labels."""
+    """Nodes that differ only in their labels, and slightly in their size."""
 
-    empty: Node
+    empty: Node  # the one with most memory
     nodes: list[Node]  # with only their names and labels, so that a plan keeps no snapshot alive
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node]) -> Self:
+        largest = max(nodes, key=lambda node: node.allocatable["memory"])
+        return cls(empty_node(largest), [Node(node.name, labels=node.labels) for node in nodes])
 
 
 class FreeTimes:
     def __init__(self, snapshot: Snapshot, running: Iterable[Runner], comebacks: Comebacks) -> None:
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
         self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order
-        self._alike: dict[Hashable, _Alike] = {}
+        by_kind: dict[Hashable, list[Node]] = defaultdict(list)
         nodes = (repaired(node) if node.name in comebacks else node for node in snapshot.nodes)
         for node in (node for node in nodes if node.is_open or node.state == "reserved"):
             pools = []
             for pool in node.pools:
                 self._times[node.name, pool.resource] = [snapshot.observed_at] * pool.vacant
                 pools.append((pool.resource, pool.label, pool.capacity))
-            key = tuple(pools), node.partitions, node.taints, node.allocatable
-            alike = self._alike.get(key)
-            if alike is None:
-                alike = self._alike[key] = _Alike(copies.empty_node(node), [])
-            alike.nodes.append(Node(node.name, labels=node.labels))
+            key = tuple(pools), node.partitions, node.taints, roughly(node.allocatable)
+            by_kind[key].append(node)
+        self._alike = list(map(_Alike.of, by_kind.values()))
         for runner in running:
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
@@ -83,11 +96,8 @@ class FreeTimes:
     def first_slot(self, job: Job, not_before: float, limit: float) -> Slot | None:
         """For a job that may run for `limit`. It counts GPUs, and nothing else."""
         job = _as_one_role(with_its_volumes(self._cluster, job))
-        demands = demands_when_empty(self._cluster, job), job.spread
-        if demands not in self._choices:
-            self._choices[demands] = list(self._choices_of(job))
         slots = []
-        for line, seats in self._choices[demands]:
+        for line, seats in self._choices_for(job):
             if first := self._earliest_seats(seats, job.members):
                 gpus: Counter[PoolKey] = Counter()
                 for _, key, _ in first:
@@ -119,15 +129,26 @@ class FreeTimes:
                 slot = slot._replace(at=window.end)
         return slot
 
-    def _choices_of(self, job: Job) -> Iterator[tuple[str, list[_Seat]]]:
-        """The sets of seats that it may span, each with its line."""
+    def _choices_for(self, job: Job) -> list[tuple[str, list[_Seat]]]:
+        """The sets of seats that it may span, each with its line. Its size says only which nodes are large enough."""
+        needs = Needs(job.shape)
+        kinds = tuple([kind for kind, alike in enumerate(self._alike) if not needs.are_beyond(alike.empty)])
+        if not job.shape.is_typed:  # whose size a LimitRange may yet refuse
+            job = without_its_size(job)
+        key = demands_when_empty(self._cluster, job), job.spread, kinds
+        if (choices := self._choices.get(key)) is None:
+            choices = self._choices[key] = list(self._choices_among(kinds, job))
+        return choices
+
+    def _choices_among(self, kinds: Sequence[int], job: Job) -> Iterator[tuple[str, list[_Seat]]]:
         anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE, ties=()))
-        spans: dict[tuple[str, str], list[tuple[Hashable, str]]] = defaultdict(list)
-        for key, (node, _) in self._alike.items():
+        spans: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
+        for kind in kinds:
+            node = self._alike[kind].empty
             for line in node.partitions or ("",):
                 for pool in self._pools_for(anywhere, line, node):
                     model = pool.label if job.spread == "own nodes of one model" else ""
-                    spans[line, model].append((key, pool.resource))
+                    spans[line, model].append((kind, pool.resource))
         for (line, _), pools in spans.items():
             asks = *pools, job.shape.gpus, job.shape.node_choices, job.shape.ties, job.roles[0].same, job.one_per_node
             if asks not in self._seats:
@@ -140,11 +161,11 @@ class FreeTimes:
         job = replace(job, partitions=(line,)) if line else job
         return pools_that_let_in(self._cluster, job, node)
 
-    def _seats_by_domain(self, job: Job, pools: Sequence[tuple[Hashable, str]]) -> list[list[_Seat]]:
+    def _seats_by_domain(self, job: Job, pools: Sequence[tuple[int, str]]) -> list[list[_Seat]]:
         each, label = job.shape.gpus, self._cluster.label_for(job.roles[0].same or "")
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
-        for alike, resource in pools:
-            for domain, in_it in self._selected_by(job.shape, alike, resource, label).items():
+        for kind, resource in pools:
+            for domain, in_it in self._selected_by(job.shape, kind, resource, label).items():
                 most = each if job.one_per_node else max([len(times) for _, times in in_it])
                 for gpus in range(each, most + 1, each):
                     domains[domain] += [(times[gpus - 1], key, gpus) for key, times in in_it if gpus <= len(times)]
@@ -152,12 +173,12 @@ class FreeTimes:
             heapq.heapify(seats)
         return list(domains.values())
 
-    def _selected_by(self, shape: Shape, alike: Hashable, resource: str, label: str) -> _Domains:
+    def _selected_by(self, shape: Shape, kind: int, resource: str, label: str) -> _Domains:
         """That pool on each of these nodes that its selectors and its volumes allow, by the node's value of `label`."""
-        asks = alike, resource, label, shape.node_choices, shape.ties
+        asks = kind, resource, label, shape.node_choices, shape.ties
         if asks not in self._selected:
             domains: _Domains = defaultdict(list)
-            for node in self._alike[alike].nodes:
+            for node in self._alike[kind].nodes:
                 if shape.members_with_volumes(node) and shape.selects(node):
                     key = node.name, resource
                     domains[node.labels.get(label)].append((key, self._times.get(key, [])))

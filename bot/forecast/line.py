@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bot.engine import demands_when_empty, fits_when_empty
+from bot.engine import which_fit_when_empty
 from bot.forecast.running import Running
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run
@@ -42,18 +43,12 @@ def in_line(snapshot: Snapshot, jobs: Iterable[Job], running: Sequence[Running])
     started = {job.run.id: job.run.started or 0 for job in running}
     runs_by_id = _by_id([*started, *map(run_id, waiting)]) if any(map(_may_await_others, waiting)) else {}
 
-    is_possible: dict[Hashable, bool] = {}
     entries = []
     for job in waiting:
         give_way()
-        entry = _entry(job, snapshot.observed_at, runs_by_id, started)
-        if entry is None:
-            continue
-        demands = demands_when_empty(snapshot, entry.job)
-        if demands not in is_possible:
-            is_possible[demands] = fits_when_empty(snapshot, entry.job)
-        if is_possible[demands]:
+        if entry := _entry(job, snapshot.observed_at, runs_by_id, started):
             entries.append(entry)
+    entries = list(compress(entries, which_fit_when_empty(snapshot, [entry.job for entry in entries])))
 
     # A job that depends on one that we can't plan can't be planned either.
     planned = {*started, *(entry.run.id for entry in entries)}

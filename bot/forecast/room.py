@@ -179,8 +179,8 @@ class Room:
         """`ended` must be every runner whose end is at or before `until`."""
         for runner in ended:
             self._move(runner.members, -1)
-        beyond_them = bisect_right(self._by_limit, max(map(_LIMIT, ended), default=0), key=_LIMIT)
-        self._by_limit[:beyond_them] = [runner for runner in self._by_limit[:beyond_them] if runner.ends > until]
+        unaffected = bisect_right(self._by_limit, max(map(_LIMIT, ended), default=0), key=_LIMIT)
+        self._by_limit[:unaffected] = [runner for runner in self._by_limit[:unaffected] if runner.ends > until]
 
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))
@@ -290,29 +290,27 @@ class Room:
             nodes = [copies.without_members(self._node(it), roomy[it]) if roomy[it] else self._node(it) for it in names]
             return placement_in(self._cluster, Opening(at, [Vacancy.on(node) for node in nodes], quotas), job)
 
-        def on_the_first_that_fit() -> Placement | None:
-            suitable = (name for name in roomy if _is_of_its_kind(self._nodes[name], job.shape))
-            first_few = list(islice(suitable, _NODES_TRIED_FIRST + job.members))
-            if self._are_too_few(first_few, roomy, job):
-                return None
-            placement = placement_on(first_few)
-            if placement and placement.is_sure:
-                return placement
-            others = list(suitable)
-            return placement_on(first_few + others) if others else placement
-
-        placement = on_the_first_that_fit() if self._takes_the_first_that_fit(job) else placement_on(roomy)
-        return _members_of(waiter, placement) if placement else ()
+        if len(job.roles) > 1 or job.division or self._cluster.queues:  # so the engine may reshape it
+            return _members_of(waiter, placement_on(roomy))
+        suitable = (name for name in roomy if _could_matter(self._nodes[name], job.shape))
+        enough = _NODES_TRIED_FIRST + job.members
+        first_few = list(islice(suitable, enough))
+        if len(first_few) < enough and self._are_too_few(first_few, roomy, job):
+            return ()
+        if job.has_rules:  # which count the domains of the other nodes too
+            return _members_of(waiter, placement_on(roomy))
+        placement = placement_on(first_few)
+        if not (placement and placement.is_sure) and (others := list(suitable)):
+            placement = placement_on(first_few + others)
+        return _members_of(waiter, placement)
 
     def _are_too_few(self, names: Sequence[str], roomy: _Roomy, job: Job) -> bool:
         """By their number, or by that of their GPUs."""
+        if len(names) < _fewest_nodes(job):
+            return True
         vacant = sum(self._vacant.get(name, 0) for name in names)
         freed = sum(member.gpus for name in names for member in roomy[name])
-        return len(names) < _fewest_nodes(job) or (vacant + freed < job.gpus and not job.least_members)
-
-    def _takes_the_first_that_fit(self, job: Job) -> bool:
-        """Then the nodes further on make no difference."""
-        return len(job.roles) == 1 and not (job.has_rules or job.division or self._cluster.queues)
+        return vacant + freed < job.gpus and not (job.least_members or job.shape.share)
 
     def _move(self, members: Sequence[Member], sign: int) -> None:
         """They come; or with a sign of -1, they go."""
@@ -338,10 +336,10 @@ class Room:
         return node
 
 
-def _is_of_its_kind(node: Node, shape: Shape) -> bool:
-    """A cheap first test: the engine refuses any other node for certain."""
+def _could_matter(node: Node, shape: Shape) -> bool:
+    """It may take a member, or its pods may keep one away from their neighbours. This costs far less than asking."""
     has_such_gpus = shape.resource is None or any(pool.answers_to(shape.resource) for pool in node.pools)
-    return shape.selects(node) and has_such_gpus
+    return bool(node.repels) or (shape.selects(node) and has_such_gpus)
 
 
 def _fewest_nodes(job: Job) -> int:
@@ -366,10 +364,10 @@ def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
     return replace(node, nominees=(), bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
 
 
-def _members_of(waiter: Waiter, placement: Placement) -> list[Member]:
+def _members_of(waiter: Waiter, placement: Placement | None) -> list[Member]:
     """The placed members that have GPUs. One stands for all of its role on its node."""
     job, members = waiter.entry.job, []
-    for role, number, offer in placement.assignments:
+    for role, number, offer in placement.assignments if placement else ():
         shape = offer.admission.shape
         if shape.gpus:
             member = Member(

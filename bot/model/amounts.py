@@ -1,5 +1,6 @@
 """So much of each resource, by its name: "cpu" in thousandths, "memory" and disks in bytes, "pods", and any other."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -64,6 +65,12 @@ class Amounts(dict[str, int]):
 
 
 NOTHING = Amounts()
+
+
+@lru_cache(maxsize=1024)
+def roughly(amounts: Amounts) -> tuple[tuple[str, int], ...]:
+    """A key for those within about 1% of each other. Nodes of one make differ by a few MiB."""
+    return tuple([(resource, round(100 * math.log1p(max(0, amount)))) for resource, amount in amounts.items()])
 
 
 @lru_cache(maxsize=4096)

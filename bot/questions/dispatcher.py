@@ -263,9 +263,9 @@ class Dispatcher:
         )
 
     def prepare(self, cluster: str, snapshot: Snapshot) -> None:
-        """The costly parts of its `view`. Done before a snapshot is served, they hold up nobody who has the last."""
+        """The costly parts of its `view`. Or else the first to ask about each snapshot would wait for them."""
         with_bookings(snapshot)
-        self._histories[cluster].track_record(snapshot, self._accounts().get(cluster), self.clock())
+        self._histories[cluster].prepare(snapshot, self.clock())
 
     def view(self, reading: Reading) -> ClusterView | None:
         """Not for the event loop: the first view of a Slurm snapshot books its whole queue."""

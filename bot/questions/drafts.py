@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from bot.engine import Judgement, Placement, copies, judge, tasks_at_once
+from bot.engine import Judgement, Placement, copies, empty_node, from_the_start, judge, tasks_at_once
 from bot.model import Job, Node, Offer, Requirement, Shape, Snapshot
 from bot.model.hardware import short_name
 from bot.model.jobs import Array
@@ -89,7 +89,7 @@ def draft_for_later(snapshot: Snapshot, judgement: Judgement, expected: Placemen
 
 def _judged_at_rest(snapshot: Snapshot, job: Job, expected: Sequence[str]) -> Judgement:
     """On the empty cluster. Where no nodes are expected, it prefers the working ones that are nearest to free."""
-    empty, job = copies.from_the_start(snapshot, job)
+    empty, job = from_the_start(snapshot, job)
     today = {node.name: node for node in snapshot.nodes}
 
     def order(offer: Offer) -> tuple[float, float, float, str]:
@@ -99,7 +99,7 @@ def _judged_at_rest(snapshot: Snapshot, job: Job, expected: Sequence[str]) -> Ju
         vacant = sum(pool.vacant for pool in node.pools if pool.resource == offer.pool.resource)
         return node.name not in expected, not node.is_open, -vacant, node.name
 
-    nodes = [copies.empty_node(node) for node in snapshot.nodes]
+    nodes = [empty_node(node) for node in snapshot.nodes]
     judgement = judge(copies.with_nodes(empty, nodes), job, order)
     if judgement.placement or not snapshot.node_groups:
         return judgement
@@ -111,7 +111,7 @@ def _new_nodes(snapshot: Snapshot, number: int) -> list[Node]:
     nodes = []
     for place, group in enumerate(snapshot.node_groups):
         if group.node and group.has_gpus:
-            node = copies.empty_node(group.node)
+            node = empty_node(group.node)
             nodes += [replace(node, name=f"new {place}-{index}") for index in range(number)]
     return nodes
 

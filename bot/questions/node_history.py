@@ -9,7 +9,7 @@ from bot.errors import StateError
 from bot.model import Node, Snapshot
 from bot.model.incidents import Incident
 from bot.model.job_runs import Accounts
-from bot.model.per_snapshot import nodes_by_name
+from bot.model.per_snapshot import nodes_by_name, once_per_snapshot
 from bot.model.records import Records
 from bot.model.track_record import TrackRecord
 from bot.model.units import MINUTE
@@ -44,19 +44,31 @@ class NodeHistory:
         with self._lock:
             is_due = now >= self._good_until
             self._take_in_endings(snapshot, accounts, now, is_due)
-            incidents = self._incidents()  # quick to compare, since most are the same objects
-            out = out_of_service(snapshot)
-            present = len(snapshot.nodes), [status.condition for status in out], snapshot.reservations
-            grounds = incidents, self._shown_by_jobs, present
-            if is_due or grounds != self._grounds or accounts is not self.accounts:
-                nodes = nodes_by_name(snapshot)
-                outages = self._outages(incidents, accounts, nodes, out, now)
-                faults = faults_in(outages, self._shown_by_jobs, nodes)
-                self._record = TrackRecord(shaky_among(nodes, faults, now), backs_of(snapshot, outages, now))
-                self._grounds, self.accounts = grounds, accounts
+            if is_due or accounts is not self.accounts:
+                self._grounds, self.accounts = None, accounts
+            self._bring_up_to_date(snapshot, now)
             if is_due:
                 self._good_until = now + _GOOD_FOR
             return self._record
+
+    def prepare(self, snapshot: Snapshot, now: float) -> None:
+        """Most of the work of the next `track_record`. It never waits for the database, nor for anyone who does."""
+        if self._lock.acquire(blocking=False):
+            try:
+                self._take_in_endings(snapshot, self.accounts, now, with_stored=False)
+                self._bring_up_to_date(snapshot, now)
+            finally:
+                self._lock.release()
+
+    def _bring_up_to_date(self, snapshot: Snapshot, now: float) -> None:
+        incidents = self._incidents()  # quick to compare, since most are the same objects
+        grounds = incidents, self._shown_by_jobs, _present(snapshot)
+        if grounds != self._grounds:
+            nodes = nodes_by_name(snapshot)
+            outages = self._outages(incidents, self.accounts, nodes, out_of_service(snapshot), now)
+            faults = faults_in(outages, self._shown_by_jobs, nodes)
+            self._record = TrackRecord(shaky_among(nodes, faults, now), backs_of(snapshot, outages, now))
+            self._grounds = grounds
 
     def _incidents(self) -> list[Incident]:
         """Those of idle GPUs change often, and say nothing of a node."""
@@ -92,3 +104,9 @@ class NodeHistory:
                 endings += [run.ending for run in runs]
         spells = self._shown_by_jobs.union(filter(None, map(spell_shown_by, endings)))
         self._shown_by_jobs = frozenset(spell for spell in spells if spell.ended > forgotten_before)
+
+
+@once_per_snapshot
+def _present(snapshot: Snapshot) -> object:
+    """All of a snapshot that a track record rests on."""
+    return len(snapshot.nodes), [status.condition for status in out_of_service(snapshot)], snapshot.reservations

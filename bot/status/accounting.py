@@ -192,12 +192,12 @@ def _no_hours() -> Hours:
 
 
 def _hours_by_group(rows: Iterable[GpuTime]) -> dict[str, Hours]:
-    """The largest first."""
+    """The largest first, and then by name."""
     groups: dict[str, Hours] = defaultdict(_no_hours)
     for row in rows:
         if row.group:
             groups[str(row.group)][row.category] += row.seconds / HOUR
-    return dict(sorted(groups.items(), key=lambda item: -sum(item[1].values())))
+    return dict(sorted(groups.items(), key=lambda item: (-sum(item[1].values()), item[0])))
 
 
 def price_of(prices: Prices, label: str) -> float | None:

@@ -32,6 +32,14 @@ def use_of(devices: Sequence[Device]) -> Use | None:
     return Use(mean_of(device.utilization for device in devices), mean_of(device.memory_percent for device in devices))
 
 
+class FoundWorking(NamedTuple):
+    """All the held GPUs of a node work, as these devices show."""
+
+    node: Node
+    devices: list[Device]
+    until: float  # when time alone could change that
+
+
 class _Group(NamedTuple):
     """Some devices, and what is asked of every node's: summed up once, since that outlasts many snapshots."""
 
@@ -73,8 +81,7 @@ class Activity:
         self._devices = devices
         self.settings = settings
         self._groups: Callable[[], list[_Group]] = cache(partial(_by_host_labels, devices or ()))
-        # By name, the nodes whose held GPUs were all found working, with the devices that showed it, and until when.
-        self.found_working: dict[str, tuple[tuple[Node, list[Device]], float]] = {}
+        self.found_working: dict[str, FoundWorking] = {}  # by node
         if earlier and earlier._devices is devices:  # telemetry changes less often than the cluster
             self._groups, self.found_working = earlier._groups, earlier.found_working
 

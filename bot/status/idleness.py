@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from bot.config import Idle
 from bot.model import Device, Member, Node, Pool
 from bot.model.units import HOUR
-from bot.status.activity import Activity, mean_of
+from bot.status.activity import Activity, FoundWorking, mean_of
 from bot.status.faults import HeldDevices
 
 Level = Literal["working", "underused", "idle", "unknown"]
@@ -53,17 +53,19 @@ class Finding(NamedTuple):
 
 def unused_on(node: Node, activity: Activity) -> list[Finding]:
     """Most nodes are as in the last snapshot, and are not looked at again until they or their readings change."""
-    grounds = node, activity.by_node.get(node.name, [])
-    known, until = activity.found_working.pop(node.name, (None, 0))
-    if known != grounds or activity.snapshot.observed_at >= until:
-        if findings := _unused_on(node, activity):
-            return findings
-        until = _next_to_come_of_age(node, activity)
-    activity.found_working[node.name] = grounds, until  # anew, so as not to keep an old snapshot's node alive
+    devices = activity.by_node.get(node.name, [])
+    known = activity.found_working.pop(node.name, None)
+    if known and (known.node, known.devices) == (node, devices) and activity.snapshot.observed_at < known.until:
+        until = known.until
+    elif findings := _unused_on(node, activity):
+        return findings
+    else:
+        until = _when_a_window_fills(node, activity)
+    activity.found_working[node.name] = FoundWorking(node, devices, until)  # anew, to let an old snapshot's node go
     return []
 
 
-def _next_to_come_of_age(node: Node, activity: Activity) -> float:
+def _when_a_window_fills(node: Node, activity: Activity) -> float:
     """Time alone may change a holder's level, when it has held its GPUs for as long as the window."""
     times = [holder.since + activity.idle.window for holder in node.holders if holder.since]
     return min([at for at in times if at > activity.snapshot.observed_at], default=math.inf)

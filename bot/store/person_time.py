@@ -47,21 +47,22 @@ def seconds(
     rows_wanted = f"""person_time WHERE day > ? AND day < ? AND cluster IN ({", ".join("?" * len(clusters))})
         AND team = COALESCE(?, team) AND {"person != ?" if user is None else "person = ?"}"""
     values = start - DAY, end, *clusters, team, WHOLE_TEAM if user is None else user
-    first_whole, last_whole = (end, start) if by == "hour" else (start, end - DAY)  # by the hour, no day is
+    is_summed_whole = "(? AND day >= ? AND day <= ?)"
+    bounds = by != "hour", start, end - DAY
     column = {"hour": "day", "model": "model", "team": "team", "user": "person"}[by]
 
     of_whole_days = database.execute(
         f"""SELECT cluster, {column}, model, category, SUM(seconds) FROM {rows_wanted}
-        AND day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4""",
-        (*values, first_whole, last_whole),
+        AND {is_summed_whole} GROUP BY 1, 2, 3, 4""",
+        (*values, *bounds),
     )
     sums: dict[tuple[str, str | int, str, str], float] = defaultdict(float)
     for cluster, group, model, category, amount in of_whole_days:
         sums[cluster, group, model, category] = amount
 
     of_other_days = database.execute(
-        f"SELECT cluster, {column}, model, category, day, quarters FROM {rows_wanted} AND day NOT BETWEEN ? AND ?",
-        (*values, first_whole, last_whole),
+        f"SELECT cluster, {column}, model, category, day, quarters FROM {rows_wanted} AND NOT {is_summed_whole}",
+        (*values, *bounds),
     )
     for cluster, group, model, category, day, packed in of_other_days:
         for at, amount in _within(start, end, day, packed):

@@ -17,6 +17,7 @@ _Limits = tuple[tuple[str, int], ...]  # so much of each resource
 
 _NODES_TRIED_FIRST = 16
 _PARTS_TRIED_FIRST = (128, 512, 2048)  # nodes
+_RIVALS_TRIED_FIRST = (32, 256)
 
 
 class Races:
@@ -117,7 +118,13 @@ def _offers(snapshot: Snapshot, seekers: Seekers) -> Iterator[Offer]:
 
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
-    """Whether the rivals could leave the job no room on any of these nodes. It errs towards yes."""
+    """Whether the rivals could leave the job no room on any of these nodes. Of thousands, the last few mostly can."""
+    parts = [rivals[-size:] for size in _RIVALS_TRIED_FIRST if 2 * size < len(rivals)]
+    return any(_could_fill_together(part, offers, job) for part in (*parts, rivals))
+
+
+def _could_fill_together(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
+    """It errs towards yes."""
     checkpoint()
     closed = 0
     landing: list[tuple[Amounts, int]] = []

@@ -15,6 +15,7 @@ from bot.engine import (
     Risks,
     can_be_steered,
     copies,
+    emptied,
     find_placement,
     judge,
     offers_and_refusals,
@@ -104,7 +105,7 @@ def split_for_later(snapshot: Snapshot, job: Job, judgement: Judgement) -> Job |
     """For a job that is too big for any node: the fewest nodes that could take it once there is room."""
     largest = _most_gpus_on_a_node(judgement) or 0
     splits = _splits(job, largest) if len(job.roles) == 1 else ()
-    return next((split for split in splits if find_placement(copies.emptied(snapshot, split), split)), None)
+    return next((split for split in splits if find_placement(emptied(snapshot, split), split)), None)
 
 
 def _splits(job: Job, most_on_a_node: int) -> Iterator[Job]:

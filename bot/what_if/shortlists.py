@@ -34,8 +34,8 @@ class Shortlist:
         self._versions = [0] * len(self._nodes)
         may_have_enough = with_vacancies(snapshot).nodes if job.gpus and not job.shape.share else snapshot.all_nodes
         with_enough = [self._places[node.name] for node in may_have_enough if self._has_enough_gpus(node)]
-        self._heap = [_Entry(NO_HARM, False, place, 0) for place in with_enough]  # a list in order is a heap
-        self._heap += _with_a_holder_below(snapshot)(job.priority)  # a node that is in both is only weighed twice
+        self._heap = [_Entry(NO_HARM, False, place, 0) for place in sorted(with_enough)]  # a list in order is a heap
+        self._heap += _with_a_holder_below(snapshot)(job.priority)  # a node that is in both is merely weighed twice
 
     def update(self, changed: Iterable[Node]) -> None:
         for node in changed:

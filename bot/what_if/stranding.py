@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Set
 
-from bot.engine import copies, demands_of, never_because, never_fitting
+from bot.engine import copies, demands_of, emptied, never_because, never_fitting
 from bot.model import Job, Snapshot
 
 _MOST_SELECTORS = 16  # each may take a pass over all nodes, and every job may have its own
@@ -36,7 +36,7 @@ def _with_fewer_nodes_to_use(snapshot: Snapshot, drained: Snapshot, waiting: Ite
 
 
 def _nodes_of_use(snapshot: Snapshot, job: Job) -> int:
-    return sum(map(job.shape.selects, copies.emptied(snapshot, job).nodes))
+    return sum(map(job.shape.selects, emptied(snapshot, job).nodes))
 
 
 def _minds_only_the_kind_of_node(job: Job) -> bool:

@@ -12,7 +12,7 @@ from bot.sources.kubernetes.objects import (
     Metadata,
 )
 from bot.sources.kubernetes.owners import gang_of, owner_of
-from bot.sources.kubernetes.pod_requests import Asked, asked_by
+from bot.sources.kubernetes.pod_requests import Taken, shape_of_containers, taken_by
 from bot.sources.kubernetes.pod_rules import rules_of
 from bot.sources.kubernetes.pod_templates import VOLCANO_QUEUE
 from bot.sources.kubernetes.podspec import Affinity, PodSpec, terms_of, toleration_of
@@ -32,11 +32,11 @@ _SCHEDULERS_THAT_WE_JUDGE = ("", "default-scheduler", "hami-scheduler")  # HAMi'
 
 def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
     """A job of this one pod. With no GPU resource in the spec it has 0 GPUs: a claim may still ask for some."""
-    asked = asked_by(spec, settings)
+    taken = taken_by(spec, settings)
     owner = owner_of(meta, settings, spec.gang)
     traits = {
         "deadline": str(spec.active_deadline_seconds or ""),
-        "best-effort": "" if asked.amounts["cpu"] or asked.amounts["memory"] else "true",
+        "best-effort": "" if taken.amounts["cpu"] or taken.amounts["memory"] else "true",
         "priority-class": spec.priority_class_name,
         "queue": f"{meta.namespace}/{meta.labels[QUEUE_LABEL]}" if QUEUE_LABEL in meta.labels else "",
         "queue-priority": meta.labels.get(_KUEUE_PRIORITY, ""),
@@ -48,7 +48,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         traits["gang-priority"] = meta.labels.get(_KAI_PRIORITY) or spec.priority_class_name
         traits["preemptibility"] = meta.labels.get(_KAI_PREEMPTIBILITY, "")
     role = Role(
-        shape=_whole_shape(meta, spec, asked.shape),
+        shape=_whole_shape(meta, spec, shape_of_containers(spec, settings)),
         name=owner.role if owner else "main",
         same=meta.annotations.get(_REQUIRED_TOPOLOGY),
         prefers=meta.annotations.get(_PREFERRED_TOPOLOGY, "" if _ANY_TOPOLOGY in meta.annotations else None),
@@ -63,7 +63,7 @@ def job_of(meta: Metadata, spec: PodSpec, settings: Kubernetes) -> Job:
         seconds=spec.active_deadline_seconds,
         may_preempt=spec.preemption_policy != "Never",
         traits=tuple((trait, value) for trait, value in traits.items() if value),
-        unjudged=tuple(_unjudged(meta, spec, asked)),
+        unjudged=tuple(_unjudged(meta, spec, taken)),
     )
 
 
@@ -137,7 +137,7 @@ def _unjudged_rules(spec: PodSpec) -> Iterator[Unjudged]:
         yield Unjudged("topology_spread", harmless=True)
 
 
-def _unjudged(meta: Metadata, spec: PodSpec, asked: Asked) -> Iterator[Unjudged]:
+def _unjudged(meta: Metadata, spec: PodSpec, taken: Taken) -> Iterator[Unjudged]:
     if spec.may_mind_other_pods:
         yield from _unjudged_rules(spec)
     if spec.scheduling_gates:
@@ -146,8 +146,8 @@ def _unjudged(meta: Metadata, spec: PodSpec, asked: Asked) -> Iterator[Unjudged]
         yield Unjudged("runtime_class", runtime, harmless=runtime == _GPU_OPERATOR_RUNTIME)
     if spec.scheduler_name not in _SCHEDULERS_THAT_WE_JUDGE:
         yield Unjudged("other_scheduler", spec.scheduler_name)
-    for resource in sorted(asked.wanted.keys() - asked.gpus.keys()):
-        if asked.wanted[resource] and resource.startswith(vendors.CLASS_AS_RESOURCE):  # DRA's devices, other than GPUs
+    for resource in sorted(taken.wanted.keys() - taken.gpus.keys()):
+        if taken.wanted[resource] and resource.startswith(vendors.CLASS_AS_RESOURCE):  # DRA's devices, other than GPUs
             yield Unjudged("quoted", resource)
     if any(key in meta.annotations for key in _OTHER_TOPOLOGY):
         yield Unjudged("queue_rules")

@@ -5,7 +5,7 @@ from threading import Lock
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
-from msgspec import msgpack
+from msgspec import json
 from msgspec.structs import replace
 
 from bot.config import Kubernetes
@@ -23,35 +23,42 @@ Requests = dict[str, int]
 Resized = Mapping[str, Requests]  # what containers hold in place of their requests, by their names
 
 
-class Asked(NamedTuple):
+class Taken(NamedTuple):
+    """What a pod takes of its node. Pods alike share one, so nobody may change it."""
+
     wanted: Requests  # of every resource
     gpus: Requests
-    amounts: Amounts  # that it takes of its node besides GPUs
-    shape: Shape  # without what the rest of its spec says
+    amounts: Amounts  # besides GPUs
     has_several_in_a_container: bool
 
 
-def _all_that_it_goes_by(spec: PodSpec, settings: Kubernetes, resized: Resized | None = None) -> bytes:
+def _cache_key(spec: PodSpec, settings: Kubernetes, resized: Resized | None = None) -> bytes:
+    """All that the two functions below may read. 150,000 pods are made from a few hundred templates."""
     in_the_spec = spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network
-    return msgpack.encode((in_the_spec, settings.resources, resized or None))
+    return json.encode((in_the_spec, settings.resources, resized or None))
 
 
-@cached(LRUCache(1024), key=_all_that_it_goes_by, lock=Lock())
-def asked_by(spec: PodSpec, settings: Kubernetes, resized: Resized | None = None) -> Asked:
-    """Pods alike share one, which nobody may change: 150,000 are made from a few hundred templates."""
+@cached(LRUCache(1024), key=_cache_key, lock=Lock())
+def taken_by(spec: PodSpec, settings: Kubernetes, resized: Resized | None = None) -> Taken:
     wanted = requested(spec, resized)
     gpus, others = gpus_in(wanted, settings), _others_taken(spec, wanted, settings)
-    shape = shape_of(wanted, settings).asking(**others)
-    shape = replace(
+    besides_gpus = member_amounts(wanted.get("cpu", 0), wanted.get("memory", 0), tuple(others.items()))
+    has_several = any(total > 1 and _most_in_a_container(spec, name) > 1 for name, total in gpus.items())
+    return Taken(wanted, gpus, besides_gpus, has_several)
+
+
+@cached(LRUCache(1024), key=_cache_key, lock=Lock())
+def shape_of_containers(spec: PodSpec, settings: Kubernetes) -> Shape:
+    """Without what the rest of the spec says."""
+    wanted = requested(spec)
+    shape = shape_of(wanted, settings).asking(**_others_taken(spec, wanted, settings))
+    return replace(
         shape,
         share=sharing.share_in_resources(wanted),
         limits=tuple(_only_for_quotas(spec, wanted)),
         unstated=tuple(_unstated(spec)),
         gpus_in_a_container=_most_in_a_container(spec, shape.resource or "") if shape.gpus > 1 else None,
     )
-    taken = member_amounts(wanted.get("cpu", 0), wanted.get("memory", 0), tuple(others.items()))
-    has_several = any(total > 1 and _most_in_a_container(spec, name) > 1 for name, total in gpus.items())
-    return Asked(wanted, gpus, taken, shape, has_several)
 
 
 def requested(spec: PodSpec, resized: Resized | None = None, *, limits: bool = False) -> Requests:

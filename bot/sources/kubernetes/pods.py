@@ -20,7 +20,7 @@ from bot.sources.kubernetes.mounts import claim_names
 from bot.sources.kubernetes.objects import amounts, epoch
 from bot.sources.kubernetes.owners import owner_of, owner_with_roles, user_of
 from bot.sources.kubernetes.pod_jobs import job_of, repels
-from bot.sources.kubernetes.pod_requests import Requests, asked_by, gpus_in, requested, shape_of
+from bot.sources.kubernetes.pod_requests import Requests, gpus_in, requested, shape_of, taken_by
 from bot.sources.kubernetes.pod_status import PodStatus, ending_of, failure_of, last_crash
 from bot.sources.kubernetes.podspec import Template
 
@@ -77,8 +77,8 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         raise ValueError("it has no containers")
     if not spec.node_name:
         return None if meta.deletion_timestamp else _unbound(pod, settings)
-    asked = asked_by(spec, settings, _resized(pod))
-    gpus = asked.gpus
+    taken = taken_by(spec, settings, _resized(pod))
+    gpus = taken.gpus
     card_groups = sharing.kai_groups(meta)
     may_have_gpus = gpus or spec.resource_claims or card_groups
     started = status.start_time or status.condition("PodScheduled").last_transition_time or meta.creation_timestamp
@@ -88,7 +88,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         node=sys.intern(spec.node_name),
         team=sys.intern(meta.namespace or "default"),
         name=settings.workload_name(meta.name),
-        amounts=asked.amounts,
+        amounts=taken.amounts,
         priority=spec.priority,
         since=epoch(started),
         owner=owner,
@@ -121,14 +121,14 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         card_groups=card_groups,
         card_uses=sharing.card_uses(meta) if meta.annotations else (),
         toleration=gpu_tolerations.sign_in(spec, next(iter(gpus))) if gpus else None,
-        has_several_in_a_container=asked.has_several_in_a_container,
+        has_several_in_a_container=taken.has_several_in_a_container,
         disrupted=_ended(pod, settings) if meta.deletion_timestamp else None,
     )
 
 
 def _packed(labels: Mapping[str, str]) -> bytes:
-    with_room_to_spare = msgpack.encode(labels)
-    return _interned(bytes(memoryview(with_room_to_spare)))
+    """`encode` allocates more than it fills, and a copy takes only what it needs."""
+    return _interned(bytes(memoryview(msgpack.encode(labels))))
 
 
 def _ended(pod: PodObject, settings: Kubernetes) -> EndedPod | None:

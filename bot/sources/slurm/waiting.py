@@ -64,7 +64,7 @@ class Queue:
         self._now = now
         self._settings = settings
         self._windows_by_needs: dict[Hashable, list[Reservation]] = {}
-        self._requests: dict[Hashable, Job] = {}
+        self._requests: dict[Hashable, Job | None] = {}
         self._running_tasks: Counter[int] = Counter()  # by array
         self._ended_tasks: Counter[int] = Counter()
         for record in records:
@@ -99,8 +99,8 @@ class Queue:
         return replace(job, wait=self._wait(record, job), array=self._array(record))
 
     def _job(self, record: JobRecord, with_gpus: bool = True) -> Job | None:
-        request = self._request_in(record)
-        if bool(request.total_gpus) != with_gpus:
+        request = self._request_in(record, with_gpus)
+        if request is None:
             return None
         minutes = number(record.time_limit)
         return replace(
@@ -115,13 +115,15 @@ class Queue:
             seconds=minutes * MINUTE if minutes else None,
         )
 
-    def _request_in(self, record: JobRecord) -> Job:
-        """Thousands of jobs ask for the same, which is read once."""
+    def _request_in(self, record: JobRecord, with_gpus: bool) -> Job | None:
+        """Thousands of jobs ask for the same. It is read once, from a record that has only what they share."""
         fields = _request_fields(record)
-        if fields not in self._requests:
+        key = fields, with_gpus
+        if key not in self._requests:
             only_those = JobRecord(job_id=0, job_state=None, **dict(zip(_REQUEST_FIELDS, fields, strict=True)))
-            self._requests[fields] = _read_request(only_those, self._knows_features)
-        return self._requests[fields]
+            is_wanted = asks_for_gpus(only_those) == with_gpus
+            self._requests[key] = _read_request(only_those, self._knows_features) if is_wanted else None
+        return self._requests[key]
 
     def _array(self, record: JobRecord) -> Array | None:
         array = number(record.array_job_id)
@@ -179,7 +181,6 @@ def _would_do(node: Node, job: Job) -> bool:
 
 
 def _read_request(record: JobRecord, knows_features: bool) -> Job:
-    """It has only the `_REQUEST_FIELDS`."""
     nodes = number(record.node_count) or 1
     wanted = _wanted(record, nodes)
     choices = node_choices(record.features, nodes) if record.features and knows_features else None

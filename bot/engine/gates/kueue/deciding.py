@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bot.engine import copies
+from bot.engine.empty import emptied
 from bot.engine.gates.kueue.flavor_choice import Choice, Demand, FlavorChooser
 from bot.engine.gates.kueue.flavors import in_flavor, pools_for, queue_of, requests_of, suitable, why_none_suits
 from bot.engine.gates.kueue.line import applicant_of, strict_heads
@@ -233,7 +233,7 @@ def _claim_of(snapshot: Snapshot, head: Job) -> _Claim | None:
     if choice is None or not choice.is_possible:
         return None
     job, placed = application.in_flavors(choice)
-    if placed and not NodeSearch(copies.emptied(snapshot, job), job, placed).arranged():
+    if placed and not NodeSearch(emptied(snapshot, job), job, placed).arranged():
         return None
     ledger, name = ledger_of(snapshot), application.applicant.queue.name
     usage = {}
