@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
@@ -39,8 +39,8 @@ class Races:
             if preempting:
                 rivals = [it for it in rivals if not _outranks(seekers.job, it.job.priority)]
             clusters = self._after_preempting(seekers) if preempting else [self._snapshot]
-            has_a_node_left = (_has_a_node_left(cluster, seekers, rivals) for cluster in clusters)
-            self._known[key] = not self._follows_another(seekers) and any(has_a_node_left)
+            offers = _offers(clusters, seekers)
+            self._known[key] = not self._follows_another(seekers) and _has_a_node_left(offers, seekers, rivals)
         return self._known[key]
 
     def may_have_room_if_first(self, seekers: Seekers, members: int, but_on: frozenset[str]) -> bool:
@@ -97,10 +97,9 @@ def _waiting_with_room(snapshot: Snapshot) -> list[Seekers]:
     return [it for it in alike.values() if find_placement(snapshot if it.job.has_rules else vacant, it.job)]
 
 
-def _has_a_node_left(snapshot: Snapshot, seekers: Seekers, rivals: Sequence[Seekers]) -> bool:
+def _has_a_node_left(further: Iterator[Offer], seekers: Seekers, rivals: Sequence[Seekers]) -> bool:
     """Its rivals can't fill all the nodes that would take it. On a large cluster, the first few are mostly enough."""
     offers: list[Offer] = []
-    further = _offers(snapshot, seekers)
     while more := list(islice(further, max(_NODES_TRIED_FIRST, len(offers)))):
         offers += more
         if not _could_fill(rivals, offers, seekers.job):
@@ -109,12 +108,15 @@ def _has_a_node_left(snapshot: Snapshot, seekers: Seekers, rivals: Sequence[Seek
     return any(not _could_fill(rivals, [offer], seekers.job) for offer in offers[:_NODES_TRIED_FIRST])
 
 
-def _offers(snapshot: Snapshot, seekers: Seekers) -> Iterator[Offer]:
-    """The offers with no doubt but those that the answer names already."""
-    for outcome in offers_and_refusals(snapshot, seekers.job):
-        offer = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
-        if offer and seekers.doubts.issuperset(offer.unjudged):
-            yield offer
+def _offers(parts: Iterable[Snapshot], seekers: Seekers) -> Iterator[Offer]:
+    """The offers with no doubt but those that the answer names already. Each part has the nodes of the one before."""
+    seen: set[str] = set()
+    for part in parts:
+        for outcome in offers_and_refusals(part, seekers.job):
+            offer = outcome.offer_if_lifted if isinstance(outcome, Refusal) else outcome
+            if offer and offer.node.name not in seen and seekers.doubts.issuperset(offer.unjudged):
+                seen.add(offer.node.name)
+                yield offer
 
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
@@ -153,7 +155,7 @@ def _could_fill_together(rivals: Sequence[Seekers], offers: Sequence[Offer], job
         needed += number * min((amount / roomiest[name] for name, amount in limits), default=1)
     brought = float(closed)
     for amounts, number in landing:
-        share = max((amounts[name] / roomiest[name] for name in roomiest), default=0)
+        share = max([amounts[name] / most for name, most in roomiest.items()], default=0)
         brought += number * min(1, share)
     return brought > needed or math.isclose(brought, needed)
 
@@ -193,6 +195,8 @@ def _is_hard_to_count(shape: Shape, rival: Shape, offers: Sequence[Offer]) -> bo
 
 def _closed_by_rules(offers: Sequence[Offer], job: Job, rival: Job) -> int:
     """Anti-affinity, on either side, closes a whole domain."""
+    if not (job.roles[0].rules or rival.roles[0].rules):
+        return 0
     keys = {it.key for it in job.roles[0].rules if it.kind == "apart" and it.matches(rival.team, _labels(rival))}
     keys |= {it.key for it in rival.roles[0].rules if it.kind == "apart" and it.matches(job.team, _labels(job))}
     return sum(max(Counter(offer.node.labels.get(key) for offer in offers).values(), default=0) for key in keys)
