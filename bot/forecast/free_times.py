@@ -2,8 +2,9 @@
 
 import heapq
 import math
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -24,7 +25,7 @@ from bot.forecast.comebacks import Comebacks, repaired
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Shape, Snapshot
-from bot.model.amounts import roughly
+from bot.model.amounts import Amounts, roughly
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import nodes_by_name
 
@@ -83,6 +84,7 @@ class FreeTimes:
                 out = pool.unhealthy if node.is_open and not pool.withheld else pool.capacity
                 self.hold({(name, pool.resource): out}, until=back)
         self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
+        self._large_enough = lru_cache(_DEMANDS_KEPT)(partial(_kinds_with, self._alike))
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
         self._selected: LRUCache[Hashable, _Domains] = LRUCache(_SELECTORS_KEPT)
 
@@ -99,7 +101,7 @@ class FreeTimes:
         slots = []
         for line, seats in self._choices_for(job):
             if first := self._earliest_seats(seats, job.members):
-                gpus: Counter[PoolKey] = Counter()
+                gpus: dict[PoolKey, int] = defaultdict(int)
                 for _, key, _ in first:
                     gpus[key] += job.shape.gpus
                 slots.append(self._after_reservations(Slot(max(not_before, first[-1][0]), line, gpus), limit))
@@ -131,8 +133,7 @@ class FreeTimes:
 
     def _choices_for(self, job: Job) -> list[tuple[str, list[_Seat]]]:
         """The sets of seats that it may span, each with its line. Its size says only which nodes are large enough."""
-        needs = Needs(job.shape)
-        kinds = tuple([kind for kind, alike in enumerate(self._alike) if not needs.are_beyond(alike.empty)])
+        kinds = self._large_enough(job.shape.needs)
         if not job.shape.is_typed:  # whose size a LimitRange may yet refuse
             job = without_its_size(job)
         key = demands_when_empty(self._cluster, job), job.spread, kinds
@@ -142,11 +143,12 @@ class FreeTimes:
 
     def _choices_among(self, kinds: Sequence[int], job: Job) -> Iterator[tuple[str, list[_Seat]]]:
         anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE, ties=()))
+        pools_through = cache(partial(self._pools_through, anywhere))
         spans: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
         for kind in kinds:
             node = self._alike[kind].empty
             for line in node.partitions or ("",):
-                for pool in self._pools_for(anywhere, line, node):
+                for pool in pools_through(line)(node):
                     model = pool.label if job.spread == "own nodes of one model" else ""
                     spans[line, model].append((kind, pool.resource))
         for (line, _), pools in spans.items():
@@ -155,11 +157,10 @@ class FreeTimes:
                 self._seats[asks] = self._seats_by_domain(job, pools)
             yield from ((line, seats) for seats in self._seats[asks])
 
-    def _pools_for(self, job: Job, line: str, node: Node) -> list[Pool]:
+    def _pools_through(self, job: Job, line: str) -> Callable[[Node], list[Pool]]:
         if line and job.partitions and line not in job.partitions:
-            return []
-        job = replace(job, partitions=(line,)) if line else job
-        return pools_that_let_in(self._cluster, job, node)
+            return lambda _: []
+        return pools_that_let_in(self._cluster, replace(job, partitions=(line,)) if line else job)
 
     def _seats_by_domain(self, job: Job, pools: Sequence[tuple[int, str]]) -> list[list[_Seat]]:
         each, label = job.shape.gpus, self._cluster.label_for(job.roles[0].same or "")
@@ -220,6 +221,11 @@ class Backlog:
         if not self._at_quota[demands]:
             return []
         return self._ends.get(("user", job.user)) or self._ends.get(("team", job.team), [])
+
+
+def _kinds_with(kinds: Sequence[_Alike], amounts: Amounts) -> tuple[int, ...]:
+    needs = Needs(Shape(gpus=0, amounts=amounts))
+    return tuple([number for number, kind in enumerate(kinds) if not needs.are_beyond(kind.empty)])
 
 
 def _as_one_role(job: Job) -> Job:

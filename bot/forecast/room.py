@@ -244,8 +244,8 @@ class Room:
             return ()
         roomy = self._roomy[least]
         self.effort += len(roomy) // 10
-        for bookings in (self._bookings, {} if is_booked else self._scheduler_bookings):
-            if bookings:
+        for bookings in ({} if is_booked else self._scheduler_bookings, self._bookings):
+            if bookings and roomy:
                 roomy = {name: () for name in roomy if bookings.get(name, end) >= end}
         members = self._place(waiter, now, roomy, self._quota_use.quotas) if roomy else ()
         if not members:
@@ -290,14 +290,15 @@ class Room:
             nodes = [copies.without_members(self._node(it), roomy[it]) if roomy[it] else self._node(it) for it in names]
             return placement_in(self._cluster, Opening(at, [Vacancy.on(node) for node in nodes], quotas), job)
 
-        if len(job.roles) > 1 or job.division or self._cluster.queues:  # so the engine may reshape it
+        may_be_reshaped = self._cluster.queues or (job.division and not job.may_use_more_nodes)
+        if len(job.roles) > 1 or may_be_reshaped:
             return _members_of(waiter, placement_on(roomy))
         suitable = (name for name in roomy if _could_matter(self._nodes[name], job.shape))
         enough = _NODES_TRIED_FIRST + job.members
         first_few = list(islice(suitable, enough))
         if len(first_few) < enough and self._are_too_few(first_few, roomy, job):
             return ()
-        if job.has_rules:  # which count the domains of the other nodes too
+        if job.has_rules or job.division:  # then the first nodes with room may not be the ones that it gets
             return _members_of(waiter, placement_on(roomy))
         placement = placement_on(first_few)
         if not (placement and placement.is_sure) and (others := list(suitable)):

@@ -28,7 +28,7 @@ Exclusive = Literal["job", "user"]  # to whom a node is given
 ANY_NODE: tuple[tuple[Requirement, ...], ...] = ((),)
 
 
-class Shape(Struct, frozen=True, gc=False, omit_defaults=True):
+class Shape(Struct, frozen=True, gc=False, omit_defaults=True, cache_hash=True):
     """What one member of a job asks of its node."""
 
     gpus: int = 1

@@ -1,6 +1,6 @@
 """The scheduler's filters: would one node take a member of this job, and if not, why?"""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -146,10 +146,10 @@ class NodeFilter:
         return None
 
 
-def pools_that_let_in(snapshot: Snapshot, job: Job, node: Node) -> list[Pool]:
-    """Those of the node's pools that the job's first role could use, once the node is empty and in service."""
+def pools_that_let_in(snapshot: Snapshot, job: Job) -> Callable[[Node], list[Pool]]:
+    """Gives those of a node's pools that the job's first role could use, once the node is empty and in service."""
     node_filter = NodeFilter(snapshot, job, job.roles[0])
-    return [pool for pool in node_filter.pools_on(node) if node_filter.would_let_in(node, pool)]
+    return lambda node: [pool for pool in node_filter.pools_on(node) if node_filter.would_let_in(node, pool)]
 
 
 def _reservation_behind(reason: Reason) -> str | None:
