@@ -16,7 +16,7 @@ from bot.engine import Placement, copies, find_placement
 from bot.forecast.comebacks import repaired
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
-from bot.model import Job, Member, Node, Quota, Shape, Snapshot
+from bot.model import Job, Member, Node, Quota, Snapshot
 from bot.model.narrowing import cuda_for
 from bot.model.plans import Booking
 from bot.model.units import GIB
@@ -25,6 +25,7 @@ _EFFORT_OF_ASKING = 100  # effort is roughly in microseconds, but counted, so th
 _MOST_BOOKINGS = 4  # in one line; Slurm books for every job, but later ones are too far off to stop a backfill
 _MOST_TRIES_TO_BOOK = 12
 _NODES_TRIED_FIRST = 16  # of thousands that may come free together
+_MOST_NODES_WEIGHED = 128  # for a job that chooses among them, unless none of those will do
 _MOST_NODES_KEPT = 128  # of each kind, in an `Opening`
 _MOST_PLAIN_NODES = 16  # of each kind
 _LIMIT = attrgetter("limit_ends")
@@ -196,13 +197,13 @@ class Room:
         if self._booked_in_line[line] >= _MOST_BOOKINGS or self._quota_use.is_used_up_for(job):
             return
         self._booked_in_line[line] += 1
-        bookable = self._open_in(line).difference(self._bookings)
-        vacant = {name: gpus for name, gpus in self._vacant.items() if name in bookable}
+        in_line, booked = self._open_in(line), self._bookings
+        vacant = {name: gpus for name, gpus in self._vacant.items() if name in in_line and name not in booked}
         if not vacant:  # so no later job could pass it, or any other
             self._booked_in_line[line] = _MOST_BOOKINGS
             return
         tries_left = _MOST_TRIES_TO_BOOK
-        for at, roomy in self._as_limits_free_nodes(waiter, vacant, bookable):
+        for at, roomy in self._as_limits_free_nodes(waiter, vacant, in_line):
             # After a few misses, a job of several nodes is tried only each time that as many again have come free.
             has_missed_often = tries_left < _MOST_TRIES_TO_BOOK // 2
             if has_missed_often and len(roomy) % job.members:
@@ -258,7 +259,7 @@ class Room:
         return self._open_by_line[line]
 
     def _as_limits_free_nodes(
-        self, waiter: Waiter, vacant: dict[str, float], bookable: Container[str]
+        self, waiter: Waiter, vacant: dict[str, float], in_line: Container[str]
     ) -> Iterator[tuple[float, _Roomy]]:
         """Each time that enough nodes could take a member: when, and those nodes, with the members gone by then."""
         least = waiter.least_on_a_node
@@ -271,7 +272,7 @@ class Room:
             self.effort += 1
             has_made_room = False
             for member in runner.members:
-                if member.node in bookable:
+                if member.node in in_line and member.node not in self._bookings:
                     gone[member.node].append(member)
                     vacant[member.node] = vacant.get(member.node, 0) + member.gpus
                     if vacant[member.node] >= least:
@@ -290,28 +291,31 @@ class Room:
             nodes = [copies.without_members(self._node(it), roomy[it]) if roomy[it] else self._node(it) for it in names]
             return placement_in(self._cluster, Opening(at, [Vacancy.on(node) for node in nodes], quotas), job)
 
-        may_be_reshaped = self._cluster.queues or (job.division and not job.may_use_more_nodes)
-        if len(job.roles) > 1 or may_be_reshaped:
-            return _members_of(waiter, placement_on(roomy))
-        suitable = (name for name in roomy if _could_matter(self._nodes[name], job.shape))
-        enough = _NODES_TRIED_FIRST + job.members
+        takes_the_first = self._takes_the_first_that_fit(job)
+        enough = job.members + (_NODES_TRIED_FIRST if takes_the_first else _MOST_NODES_WEIGHED)
+        suitable = (name for name in roomy if _could_matter(self._nodes[name], job))
         first_few = list(islice(suitable, enough))
-        if len(first_few) < enough and self._are_too_few(first_few, roomy, job):
-            return ()
-        if job.has_rules or job.division:  # then the first nodes with room may not be the ones that it gets
-            return _members_of(waiter, placement_on(roomy))
+        if len(first_few) < enough:  # so there are no others
+            if self._are_too_few(first_few, roomy, job):
+                return ()
+            return _members_of(waiter, placement_on(first_few if takes_the_first else roomy))
         placement = placement_on(first_few)
-        if not (placement and placement.is_sure) and (others := list(suitable)):
-            placement = placement_on(first_few + others)
+        if placement is None or (takes_the_first and not placement.is_sure):
+            placement = placement_on(roomy)
         return _members_of(waiter, placement)
 
+    def _takes_the_first_that_fit(self, job: Job) -> bool:
+        """Then the other nodes make no difference."""
+        return len(job.roles) == 1 and not (job.has_rules or job.division or self._cluster.queues)
+
     def _are_too_few(self, names: Sequence[str], roomy: _Roomy, job: Job) -> bool:
-        """By their number, or by that of their GPUs."""
-        if len(names) < _fewest_nodes(job):
-            return True
+        """By their number, or by that of their GPUs. In doubt they are not."""
+        may_shrink = job.least_members or self._cluster.queues or (job.division and not job.may_use_more_nodes)
+        if may_shrink or len(job.roles) > 1 or job.shape.share:
+            return False
         vacant = sum(self._vacant.get(name, 0) for name in names)
         freed = sum(member.gpus for name in names for member in roomy[name])
-        return vacant + freed < job.gpus and not (job.least_members or job.shape.share)
+        return len(names) < _fewest_nodes(job) or vacant + freed < job.gpus
 
     def _move(self, members: Sequence[Member], sign: int) -> None:
         """They come; or with a sign of -1, they go."""
@@ -337,10 +341,14 @@ class Room:
         return node
 
 
-def _could_matter(node: Node, shape: Shape) -> bool:
-    """It may take a member, or its pods may keep one away from their neighbours. This costs far less than asking."""
-    has_such_gpus = shape.resource is None or any(pool.answers_to(shape.resource) for pool in node.pools)
-    return bool(node.repels) or (shape.selects(node) and has_such_gpus)
+def _could_matter(node: Node, job: Job) -> bool:
+    """It may take a member with GPUs, or its pods may keep one away. This costs far less than asking the engine."""
+    for role in job.roles:
+        resource = role.shape.resource
+        has_such_gpus = resource is None or any(pool.answers_to(resource) for pool in node.pools)
+        if has_such_gpus and role.shape.selects(node):
+            return True
+    return bool(node.repels)
 
 
 def _fewest_nodes(job: Job) -> int:

@@ -40,10 +40,32 @@ def test_the_same_pod_is_read_by_each_clusters_own_settings():
     assert not snapshot(objects, settings=Kubernetes(name="other", resources={GPU: "ignore"})).waiting
 
 
-def _requests_of(*jobs):
+def _with_resources(**resources):
+    return snapshot([node("n"), pod("a/p", "n", containers=[{"name": "main", "resources": resources}])])
+
+
+def test_a_running_pod_counts_whatever_limit_it_states():
+    cluster = _with_resources(requests={"memory": "1Gi", GPU: "7"}, limits={"memory": "10E"})
+    assert cluster.nodes[0].pools[0].held == 7
+
+
+def test_a_huge_bare_number_spoils_only_its_pod():
+    cluster = _with_resources(requests={"memory": 10**20})
+    assert [gap.code for gap in cluster.gaps if gap.topic == "counts"] == ["skipped"]
+
+
+def _slurm(*jobs):
     replies = Replies()
     replies.add_json(slurm_records.as_json(nodes=[slurm_records.node("g", features=["fast"])], jobs=jobs))
-    waiting = snapshot_of(replies, Slurm(name="hpc"), time.time()).waiting
+    return snapshot_of(replies, Slurm(name="hpc"), time.time())
+
+
+def test_a_job_for_other_nodes_than_those_with_gpus_is_not_read():
+    assert not _slurm(slurm_records.pending(1, None, partition="cpu", excluded_nodes="c[9-1]")).gaps
+
+
+def _requests_of(*jobs):
+    waiting = _slurm(*jobs).waiting
     return [(it.roles, it.gpus, it.partitions, it.traits, it.licences, it.unjudged, it.seconds) for it in waiting]
 
 
