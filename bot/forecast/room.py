@@ -299,10 +299,13 @@ class Room:
             if self._are_too_few(first_few, roomy, job):
                 return ()
             return _members_of(waiter, placement_on(first_few if takes_the_first else roomy))
-        placement = placement_on(first_few)
-        if placement is None or (takes_the_first and not placement.is_sure):
-            placement = placement_on(roomy)
-        return _members_of(waiter, placement)
+        while True:
+            placement = placement_on(first_few)
+            may_do_better = placement is None or (takes_the_first and any(it.unjudged for it in placement.offers))
+            more = list(islice(suitable, 3 * len(first_few))) if may_do_better else []
+            if not more:
+                return _members_of(waiter, placement)
+            first_few += more
 
     def _takes_the_first_that_fit(self, job: Job) -> bool:
         """Then the other nodes make no difference."""
@@ -344,7 +347,9 @@ class Room:
 def _could_matter(node: Node, job: Job) -> bool:
     """It may take a member with GPUs, or its pods may keep one away. This costs far less than asking the engine."""
     for role in job.roles:
-        resource = role.shape.resource
+        resource, partitions = role.shape.resource, role.partitions or job.partitions
+        if partitions and set(partitions).isdisjoint(node.partitions):
+            continue
         has_such_gpus = resource is None or any(pool.answers_to(resource) for pool in node.pools)
         if has_such_gpus and role.shape.selects(node):
             return True

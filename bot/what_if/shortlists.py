@@ -13,12 +13,13 @@ from bot.model.per_snapshot import once_per_snapshot
 from bot.what_if.remedies import with_vacancies
 
 _WEIGHED_AT_A_TIME = 16
+_MOST_TIED = 100  # of thousands whose jobs began together. The scheduler, too, looks at only some
 
 
 class _Entry(NamedTuple):
     harm: Harm
-    is_weighed: bool  # or else the harm is the least that it could be
     place: int  # in the cluster's order
+    is_weighed: bool  # or else the harm is the least that it could be
     version: int  # of that node
 
 
@@ -34,7 +35,7 @@ class Shortlist:
         self._versions = [0] * len(self._nodes)
         may_have_enough = with_vacancies(snapshot).nodes if job.gpus and not job.shape.share else snapshot.all_nodes
         with_enough = [self._places[node.name] for node in may_have_enough if self._has_enough_gpus(node)]
-        self._heap = [_Entry(NO_HARM, False, place, 0) for place in sorted(with_enough)]  # a list in order is a heap
+        self._heap = [_Entry(NO_HARM, place, False, 0) for place in sorted(with_enough)]  # a list in order is a heap
         self._heap += _with_a_holder_below(snapshot)(job.priority)  # a node that is in both is merely weighed twice
 
     def update(self, changed: Iterable[Node]) -> None:
@@ -43,14 +44,16 @@ class Shortlist:
             self._nodes[place] = node
             self._versions[place] += 1
             if self._has_enough_gpus(node):
-                heappush(self._heap, _Entry(NO_HARM, False, place, self._versions[place]))
+                heappush(self._heap, _Entry(NO_HARM, place, False, self._versions[place]))
             elif (least := least_harm_on(node)).priority < self._job.priority:
-                heappush(self._heap, _Entry(least.harm, False, place, self._versions[place]))
+                heappush(self._heap, _Entry(least.harm, place, False, self._versions[place]))
 
     def narrow(self) -> Snapshot:
         """The cluster with only those nodes that the scheduler might choose."""
         tied: list[_Entry] = []
-        while self._heap and not (tied and tied[0].harm < self._heap[0].harm):
+        while self._heap and len(tied) < _MOST_TIED:
+            if tied and tied[0].harm < self._heap[0].harm:
+                break
             if not self._heap[0].is_weighed:
                 self._weigh_the_next()
             elif self._is_current(entry := heappop(self._heap)):
@@ -74,7 +77,7 @@ class Shortlist:
         part = self._only(nodes)
         for name, harm in VictimChooser(part, judge(part, self._job).survey).harms().items():
             place = self._places[name]
-            heappush(self._heap, _Entry(harm, True, place, self._versions[place]))
+            heappush(self._heap, _Entry(harm, place, True, self._versions[place]))
 
     def _has_enough_gpus(self, node: Node) -> bool:
         """Then room there may cost nothing. Otherwise one holder at least must go."""
@@ -99,6 +102,6 @@ def _with_a_holder_below(snapshot: Snapshot) -> Callable[[int], list[_Entry]]:
 
     @cache
     def entries(priority: int) -> list[_Entry]:
-        return sorted(_Entry(least.harm, False, place, 0) for place, least in by_place if least.priority < priority)
+        return sorted(_Entry(least.harm, place, False, 0) for place, least in by_place if least.priority < priority)
 
     return entries
