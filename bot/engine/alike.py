@@ -24,17 +24,22 @@ def demands_when_empty(snapshot: Snapshot, job: Job) -> Hashable:
     """With nothing in use, a job's owner, priority and length count only as far as some rule tells them apart."""
     identities = identities_of(snapshot, job)
     is_in_a_queue = any("queue" in traits or "gang-queue" in traits for traits in identities)
-    named = {} if job.already_admitted and not is_in_a_queue else _named_by_rules(snapshot)
+    is_past_every_quota = job.already_admitted and not is_in_a_queue
+    named = {} if is_past_every_quota else _named_by_rules(snapshot)
     may_submit_as = tuple([_as_rules_see(traits, named) for traits in identities])
     is_bound_to_its_team = any(role.shape.mounts or role.shape.is_typed for role in job.roles)
     if is_in_a_queue or is_bound_to_its_team:
-        return demands_of(replace(job, user=None)), may_submit_as
-    anyones = replace(job, user=None, team=None, traits=(), priority=0, seconds=None)
+        demands = demands_of(replace(job, user=None))
+    else:
+        demands = _anyones_demands(snapshot, job)
+    return demands, may_submit_as, job.spread, job.total_gpus, job.stopped_by
+
+
+def _anyones_demands(snapshot: Snapshot, job: Job) -> Hashable:
     rules = _rules_among_its_own(job) if job.has_rules else ()
-    if rules:
-        anyones = replace(anyones, roles=tuple(replace(role, rules=()) for role in job.roles))
-    length = _length_as_limits_see(snapshot, job.seconds)
-    return demands_of(anyones), rules, may_submit_as, length, job.spread, job.total_gpus, job.stopped_by
+    roles = tuple(replace(role, rules=()) for role in job.roles) if rules else job.roles
+    anyones = replace(job, roles=roles, user=None, team=None, traits=(), priority=0, seconds=None)
+    return demands_of(anyones), rules, _length_as_limits_see(snapshot, job.seconds)
 
 
 def without_its_size(job: Job) -> Job:
@@ -58,11 +63,12 @@ def _rules_among_its_own(job: Job) -> Hashable:
     """Where no other pods run, a rule's selector counts only by which of the job's own roles it matches."""
     labels = [dict(role.labels) for role in job.roles]
     rules = []
-    for place, role in enumerate(job.roles):
+    for index, role in enumerate(job.roles):
         for rule in role.rules:
             matched = tuple([rule.matches(job.team, of_a_role) for of_a_role in labels])
-            rules.append((place, replace(rule, selector=(), teams=None), matched))
-    return *rules, *[(role.turn, role.least_members) for role in job.roles]
+            rules.append((index, replace(rule, selector=(), teams=None), matched))
+    turns = [(role.turn, role.least_members) for role in job.roles]  # which decide who comes to mind whom
+    return *rules, *turns
 
 
 def _as_rules_see(traits: Traits, named: Mapping[str, set[str]]) -> Hashable:

@@ -14,7 +14,9 @@ from bot.model.narrowing import cuda_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.rules import RESTRICTED
 
-_STEP = 16
+_A_HANDFUL = 32  # nodes
+_LAST_PART_TIMES = 16  # as large as the one before
+_KEPT_IN_POWERS_OF = 16  # so that jobs of most sizes share the same empty nodes
 
 _Kinds = list[list[Node]]
 
@@ -45,18 +47,26 @@ def emptied(snapshot: Snapshot, job: Job) -> Snapshot:
     is_tied_to_nodes = any(role.shape.mounts or role.shape.ties for role in job.roles)
     if minds_its_neighbours or is_tied_to_nodes or queue_of(snapshot, job):  # whose flavors select nodes too
         return _all_emptied(snapshot)
-    return replace(_at_rest(snapshot), nodes=_of_each_kind(snapshot, _alike, job, _most_nodes(job)))
+    return replace(_at_rest(snapshot), nodes=_of_each_kind(snapshot, _exact_kinds, job, _most_nodes(job)))
 
 
 def parts_emptied(snapshot: Snapshot, job: Job) -> Iterator[Snapshot]:
-    """Ever larger parts, with nodes of every kind. A job that fits on one of them fits on the whole."""
-    if any(rule.kind == "spread" for role in job.roles for rule in role.rules):  # which counts every domain
+    """A handful of nodes, and then ever more of every kind. A job that fits on one of these fits on the whole."""
+    if _more_nodes_could_hurt(snapshot, job):
         return
+    yield _a_handful_emptied(snapshot)
     needs_plain_nodes = not all(role.shape.gpus for role in job.roles)
-    for most in (_most_nodes(job), _STEP * _most_nodes(job)):
-        nodes = _of_each_kind(snapshot, _roughly_alike, job, most)
-        plain_nodes = _of_each_kind(snapshot, _plain_and_roughly_alike, job, most) if needs_plain_nodes else ()
+    for most in (_most_nodes(job), _LAST_PART_TIMES * _most_nodes(job)):
+        nodes = _of_each_kind(snapshot, _rough_kinds, job, most)
+        plain_nodes = _of_each_kind(snapshot, _rough_plain_kinds, job, most) if needs_plain_nodes else ()
         yield replace(_at_rest(snapshot), nodes=nodes, plain_nodes=plain_nodes)
+
+
+def _more_nodes_could_hurt(snapshot: Snapshot, job: Job) -> bool:
+    """A spread counts every domain, a range takes every node, and a typed job's flavor goes by the nodes there are."""
+    spreads = any(rule.kind == "spread" for role in job.roles for rule in role.rules)
+    is_a_range = job.division is not None and job.division.takes_most
+    return spreads or is_a_range or (job.shape.is_typed and queue_of(snapshot, job) is not None)
 
 
 def _most_nodes(job: Job) -> int:
@@ -89,17 +99,24 @@ def _all_emptied(snapshot: Snapshot) -> Snapshot:
 
 
 @once_per_snapshot
-def _alike(snapshot: Snapshot) -> _Kinds:
+def _a_handful_emptied(snapshot: Snapshot) -> Snapshot:
+    """From all over the cluster, since a job may exclude a long range."""
+    stride = max(1, len(snapshot.nodes) // _A_HANDFUL)
+    return replace(_at_rest(snapshot), nodes=tuple(map(empty_node, snapshot.nodes[::-stride])))
+
+
+@once_per_snapshot
+def _exact_kinds(snapshot: Snapshot) -> _Kinds:
     return _by_kind(snapshot.nodes, lambda size: size)
 
 
 @once_per_snapshot
-def _roughly_alike(snapshot: Snapshot) -> _Kinds:
+def _rough_kinds(snapshot: Snapshot) -> _Kinds:
     return _by_kind(snapshot.nodes, roughly)
 
 
 @once_per_snapshot
-def _plain_and_roughly_alike(snapshot: Snapshot) -> _Kinds:
+def _rough_plain_kinds(snapshot: Snapshot) -> _Kinds:
     return _by_kind(snapshot.plain_nodes, roughly)
 
 
@@ -118,9 +135,9 @@ def _by_kind(nodes: Iterable[Node], size_key: Callable[[Amounts], Hashable]) -> 
 
 def _of_each_kind(snapshot: Snapshot, kinds_in: Callable[[Snapshot], _Kinds], job: Job, most: int) -> tuple[Node, ...]:
     """So many empty nodes. A selector may pass over thousands, and a long queue has few different ones."""
-    kept = _STEP
-    while kept < most:  # rounded far up, so that jobs of most sizes share them
-        kept *= _STEP
+    kept = _KEPT_IN_POWERS_OF
+    while kept < most:
+        kept *= _KEPT_IN_POWERS_OF
     known, key = _kinds_by_selectors(snapshot), (kinds_in, kept, *[role.shape.node_choices for role in job.roles])
     if key not in known:
         kinds = [kind for alike in kinds_in(snapshot) for kind in _split_by_selectors(job, alike, kept)]

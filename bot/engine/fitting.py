@@ -128,13 +128,16 @@ def which_fit_when_empty(snapshot: Snapshot, jobs: Sequence[Job]) -> list[bool]:
             known[demands] = fits_when_empty(snapshot, job)
         return known[demands]
 
-    families: dict[Hashable, list[Job]] = defaultdict(list)
-    for job in jobs:
+    families: dict[Hashable, list[int]] = defaultdict(list)  # the indexes of their jobs
+    for index, job in enumerate(jobs):
         give_way()
         if smaller_fits_no_worse(snapshot, job):
-            families[demands_when_empty(snapshot, without_its_size(job))].append(job)
-    are_smaller = {id(job) for family in families.values() if fits(_largest_of(family)) for job in family}
-    return [id(job) in are_smaller or fits(job) for job in jobs]
+            families[demands_when_empty(snapshot, without_its_size(job))].append(index)
+    known_to_fit: set[int] = set()
+    for family in families.values():
+        if fits(_largest_of([jobs[index] for index in family])):
+            known_to_fit.update(family)
+    return [index in known_to_fit or fits(job) for index, job in enumerate(jobs)]
 
 
 def _largest_of(family: Sequence[Job]) -> Job:

@@ -3,8 +3,9 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
+from itertools import filterfalse
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -26,6 +27,7 @@ from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Shape, Snapshot
 from bot.model.amounts import Amounts, roughly
+from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import nodes_by_name
 
@@ -34,6 +36,7 @@ _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this 
 _Domains = dict[str | None, list[tuple[PoolKey, list[float]]]]  # their pools, each with its times
 _DEMANDS_KEPT = 1024  # a long queue may have thousands
 _SELECTORS_KEPT = 32
+_MOST_PASSED_OVER = 128  # excluded nodes
 
 
 class Slot(NamedTuple):
@@ -46,16 +49,27 @@ class Slot(NamedTuple):
         return tuple(name for name, _ in self.gpus)
 
 
-class _Alike(NamedTuple):
+class _Kind(NamedTuple):
     """Nodes that differ only in their labels, and slightly in their size."""
 
-    empty: Node  # the one with most memory
-    nodes: list[Node]  # with only their names and labels, so that a plan keeps no snapshot alive
+    smallest: Node  # empty, and with the least of each resource that any of them has
+    largest: Node  # likewise, with the most
+    nodes: list[Node]  # with only their names, labels and sizes, so that a plan keeps no snapshot alive
 
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> Self:
-        largest = max(nodes, key=lambda node: node.allocatable["memory"])
-        return cls(empty_node(largest), [Node(node.name, labels=node.labels) for node in nodes])
+        empty, sizes = empty_node(nodes[0]), {node.allocatable for node in nodes}
+        least = Amounts({name: min(size[name] for size in sizes) for name in empty.allocatable})
+        most = Amounts({name: max(size[name] for size in sizes) for name in empty.allocatable})
+        stripped = [Node(node.name, labels=node.labels, allocatable=node.allocatable) for node in nodes]
+        return cls(replace(empty, allocatable=least), replace(empty, allocatable=most), stripped)
+
+
+class _LargeEnough(NamedTuple):
+    """The nodes of one kind that could hold a member."""
+
+    kind: int
+    must_have: Amounts | None  # where only some of them do
 
 
 class FreeTimes:
@@ -71,7 +85,7 @@ class FreeTimes:
                 pools.append((pool.resource, pool.label, pool.capacity))
             key = tuple(pools), node.partitions, node.taints, roughly(node.allocatable)
             by_kind[key].append(node)
-        self._alike = list(map(_Alike.of, by_kind.values()))
+        self._kinds = list(map(_Kind.of, by_kind.values()))
         for runner in running:
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:
@@ -84,7 +98,7 @@ class FreeTimes:
                 out = pool.unhealthy if node.is_open and not pool.withheld else pool.capacity
                 self.hold({(name, pool.resource): out}, until=back)
         self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
-        self._large_enough = lru_cache(_DEMANDS_KEPT)(partial(_kinds_with, self._alike))
+        self._large_enough = lru_cache(_DEMANDS_KEPT)(partial(_large_enough_among, self._kinds))
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
         self._selected: LRUCache[Hashable, _Domains] = LRUCache(_SELECTORS_KEPT)
 
@@ -97,32 +111,34 @@ class FreeTimes:
 
     def first_slot(self, job: Job, not_before: float, limit: float) -> Slot | None:
         """For a job that may run for `limit`. It counts GPUs, and nothing else."""
-        job = _as_one_role(with_its_volumes(self._cluster, job))
+        job, excluded = _without_a_short_exclusion(_as_one_role(with_its_volumes(self._cluster, job)))
         slots = []
         for line, seats in self._choices_for(job):
-            if first := self._earliest_seats(seats, job.members):
+            if first := self._earliest_seats(seats, job.members, excluded):
                 gpus: dict[PoolKey, int] = defaultdict(int)
                 for _, key, _ in first:
                     gpus[key] += job.shape.gpus
                 slots.append(self._after_reservations(Slot(max(not_before, first[-1][0]), line, gpus), limit))
         return min(slots, key=lambda slot: slot.at, default=None)
 
-    def _earliest_seats(self, seats: list[_Seat], number: int) -> Sequence[_Seat]:
+    def _earliest_seats(self, seats: list[_Seat], number: int, excluded: Container[str]) -> Sequence[_Seat]:
         """Times only grow, so a seat in the heap is brought up to date when it comes to the top."""
         if len(seats) < number:
             return ()
         first: list[_Seat] = []
-        while len(first) < number:
+        popped = []
+        while seats and len(first) < number:
             time, key, gpus = seats[0]
             if self._times[key][gpus - 1] != time:
                 heapq.heapreplace(seats, (self._times[key][gpus - 1], key, gpus))
-            elif len(first) < number - 1:
-                first.append(heapq.heappop(seats))
-            else:  # the last can stay where it is
+                continue
+            if key[0] not in excluded:
                 first.append(seats[0])
-        for seat in first[:-1]:
+            if len(first) < number:  # the last can stay where it is
+                popped.append(heapq.heappop(seats))
+        for seat in popped:
             heapq.heappush(seats, seat)
-        return first if first and first[-1][0] < math.inf else ()
+        return first if first and len(first) == number and first[-1][0] < math.inf else ()
 
     def _after_reservations(self, slot: Slot, limit: float) -> Slot:
         for window in sorted(self._cluster.reservations, key=lambda window: window.start):
@@ -133,24 +149,24 @@ class FreeTimes:
 
     def _choices_for(self, job: Job) -> list[tuple[str, list[_Seat]]]:
         """The sets of seats that it may span, each with its line. Its size says only which nodes are large enough."""
-        kinds = self._large_enough(job.shape.needs)
+        groups = self._large_enough(job.shape.needs)
         if not job.shape.is_typed:  # whose size a LimitRange may yet refuse
             job = without_its_size(job)
-        key = demands_when_empty(self._cluster, job), job.spread, kinds
+        key = demands_when_empty(self._cluster, job), job.spread, groups
         if (choices := self._choices.get(key)) is None:
-            choices = self._choices[key] = list(self._choices_among(kinds, job))
+            choices = self._choices[key] = list(self._choices_among(groups, job))
         return choices
 
-    def _choices_among(self, kinds: Sequence[int], job: Job) -> Iterator[tuple[str, list[_Seat]]]:
+    def _choices_among(self, groups: Sequence[_LargeEnough], job: Job) -> Iterator[tuple[str, list[_Seat]]]:
         anywhere = job.with_shape(replace(job.shape, node_choices=ANY_NODE, ties=()))
         pools_through = cache(partial(self._pools_through, anywhere))
-        spans: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
-        for kind in kinds:
-            node = self._alike[kind].empty
+        spans: dict[tuple[str, str], list[tuple[_LargeEnough, str]]] = defaultdict(list)
+        for group in groups:
+            node = self._kinds[group.kind].largest
             for line in node.partitions or ("",):
                 for pool in pools_through(line)(node):
                     model = pool.label if job.spread == "own nodes of one model" else ""
-                    spans[line, model].append((kind, pool.resource))
+                    spans[line, model].append((group, pool.resource))
         for (line, _), pools in spans.items():
             asks = *pools, job.shape.gpus, job.shape.node_choices, job.shape.ties, job.roles[0].same, job.one_per_node
             if asks not in self._seats:
@@ -162,11 +178,11 @@ class FreeTimes:
             return lambda _: []
         return pools_that_let_in(self._cluster, replace(job, partitions=(line,)) if line else job)
 
-    def _seats_by_domain(self, job: Job, pools: Sequence[tuple[int, str]]) -> list[list[_Seat]]:
+    def _seats_by_domain(self, job: Job, pools: Sequence[tuple[_LargeEnough, str]]) -> list[list[_Seat]]:
         each, label = job.shape.gpus, self._cluster.label_for(job.roles[0].same or "")
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
-        for kind, resource in pools:
-            for domain, in_it in self._selected_by(job.shape, kind, resource, label).items():
+        for group, resource in pools:
+            for domain, in_it in self._selected_by(job.shape, group, resource, label).items():
                 most = each if job.one_per_node else max([len(times) for _, times in in_it])
                 for gpus in range(each, most + 1, each):
                     domains[domain] += [(times[gpus - 1], key, gpus) for key, times in in_it if gpus <= len(times)]
@@ -174,12 +190,13 @@ class FreeTimes:
             heapq.heapify(seats)
         return list(domains.values())
 
-    def _selected_by(self, shape: Shape, kind: int, resource: str, label: str) -> _Domains:
+    def _selected_by(self, shape: Shape, group: _LargeEnough, resource: str, label: str) -> _Domains:
         """That pool on each of these nodes that its selectors and its volumes allow, by the node's value of `label`."""
-        asks = kind, resource, label, shape.node_choices, shape.ties
+        asks = group, resource, label, shape.node_choices, shape.ties
         if asks not in self._selected:
             domains: _Domains = defaultdict(list)
-            for node in self._alike[kind].nodes:
+            nodes = self._kinds[group.kind].nodes
+            for node in filterfalse(_needs_of(group.must_have).are_beyond, nodes) if group.must_have else nodes:
                 if shape.members_with_volumes(node) and shape.selects(node):
                     key = node.name, resource
                     domains[node.labels.get(label)].append((key, self._times.get(key, [])))
@@ -223,9 +240,26 @@ class Backlog:
         return self._ends.get(("user", job.user)) or self._ends.get(("team", job.team), [])
 
 
-def _kinds_with(kinds: Sequence[_Alike], amounts: Amounts) -> tuple[int, ...]:
-    needs = Needs(Shape(gpus=0, amounts=amounts))
-    return tuple([number for number, kind in enumerate(kinds) if not needs.are_beyond(kind.empty)])
+def _large_enough_among(kinds: Sequence[_Kind], amounts: Amounts) -> tuple[_LargeEnough, ...]:
+    needs, found = _needs_of(amounts), []
+    for number, kind in enumerate(kinds):
+        if not needs.are_beyond(kind.largest):
+            found.append(_LargeEnough(number, amounts if needs.are_beyond(kind.smallest) else None))
+    return tuple(found)
+
+
+def _needs_of(amounts: Amounts) -> Needs:
+    return Needs(Shape(gpus=0, amounts=amounts))
+
+
+def _without_a_short_exclusion(job: Job) -> tuple[Job, Container[str]]:
+    """And the nodes that it named. Every user may have a list of their own, and seats for each would take seconds."""
+    choices = job.shape.node_choices
+    rule = next((it for it in choices[0] if it.operator == "NotInHosts"), None) if len(choices) == 1 else None
+    if rule is None or (hosts := HostList(rule.values[0])).size > _MOST_PASSED_OVER:
+        return job, ()
+    other_rules = tuple(it for it in choices[0] if it is not rule)
+    return job.with_shape(replace(job.shape, node_choices=(other_rules,))), frozenset(hosts.expand())
 
 
 def _as_one_role(job: Job) -> Job:

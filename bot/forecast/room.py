@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right, insort
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby, islice
 from operator import attrgetter, itemgetter
@@ -180,8 +180,8 @@ class Room:
         """`ended` must be every runner whose end is at or before `until`."""
         for runner in ended:
             self._move(runner.members, -1)
-        unaffected = bisect_right(self._by_limit, max(map(_LIMIT, ended), default=0), key=_LIMIT)
-        self._by_limit[:unaffected] = [runner for runner in self._by_limit[:unaffected] if runner.ends > until]
+        affected = bisect_right(self._by_limit, max(map(_LIMIT, ended), default=0), key=_LIMIT)
+        self._by_limit[:affected] = [runner for runner in self._by_limit[:affected] if runner.ends > until]
 
     def reopen(self, name: str) -> None:
         node = self._nodes[name] = repaired(self._node(name))
@@ -294,25 +294,21 @@ class Room:
         takes_the_first = self._takes_the_first_that_fit(job)
         enough = job.members + (_NODES_TRIED_FIRST if takes_the_first else _MOST_NODES_WEIGHED)
         suitable = (name for name in roomy if _could_matter(self._nodes[name], job))
-        first_few = list(islice(suitable, enough))
-        if len(first_few) < enough:  # so there are no others
-            if self._are_too_few(first_few, roomy, job):
-                return ()
-            return _members_of(waiter, placement_on(first_few if takes_the_first else roomy))
-        while True:
-            placement = placement_on(first_few)
-            may_do_better = placement is None or (takes_the_first and any(it.unjudged for it in placement.offers))
-            more = list(islice(suitable, 3 * len(first_few))) if may_do_better else []
-            if not more:
-                return _members_of(waiter, placement)
-            first_few += more
+        first = list(islice(suitable, enough))
+        if len(first) == enough:
+            placement = _on_ever_more(first, suitable, placement_on)
+        elif self._are_too_few(first, roomy, job):
+            placement = None
+        else:
+            placement = placement_on(first if takes_the_first else roomy)  # whose pods count for its rules
+        return _members_of(waiter, placement)
 
     def _takes_the_first_that_fit(self, job: Job) -> bool:
         """Then the other nodes make no difference."""
         return len(job.roles) == 1 and not (job.has_rules or job.division or self._cluster.queues)
 
     def _are_too_few(self, names: Sequence[str], roomy: _Roomy, job: Job) -> bool:
-        """By their number, or by that of their GPUs. In doubt they are not."""
+        """By their number, or by that of their GPUs. False for a job that could start with fewer."""
         may_shrink = job.least_members or self._cluster.queues or (job.division and not job.may_use_more_nodes)
         if may_shrink or len(job.roles) > 1 or job.shape.share:
             return False
@@ -342,6 +338,20 @@ class Room:
             node = reduce(copies.with_member, members, node) if sign > 0 else copies.without_members(node, members)
         self._nodes[name] = node
         return node
+
+
+def _on_ever_more(
+    tried: list[str], others: Iterator[str], placement_on: Callable[[list[str]], Placement | None]
+) -> Placement | None:
+    """Until it has nodes that would surely take it, or there are no others."""
+    while True:
+        placement = placement_on(tried)
+        if placement and not any(offer.unjudged for offer in placement.offers):
+            return placement
+        more = list(islice(others, 3 * len(tried)))
+        if not more:
+            return placement
+        tried = tried + more
 
 
 def _could_matter(node: Node, job: Job) -> bool:

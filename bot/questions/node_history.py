@@ -45,7 +45,8 @@ class NodeHistory:
             is_due = now >= self._good_until
             self._take_in_endings(snapshot, accounts, now, is_due)
             if is_due or accounts is not self.accounts:
-                self._grounds, self.accounts = None, accounts
+                self.accounts = accounts
+                self._grounds = None  # so that it is worked out again
             self._bring_up_to_date(snapshot, now)
             if is_due:
                 self._good_until = now + _GOOD_FOR

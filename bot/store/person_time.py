@@ -44,27 +44,22 @@ def seconds(
     database: Sql, by: Grouping, clusters: Sequence[str], start: float, end: float, team: str | None, user: str | None
 ) -> list[GpuTime]:
     """Summed over the quarter hours that begin in the period."""
-    rows_wanted = f"""person_time WHERE day > ? AND day < ? AND cluster IN ({", ".join("?" * len(clusters))})
+    wanted = f"""day > ? AND day < ? AND cluster IN ({", ".join("?" * len(clusters))})
         AND team = COALESCE(?, team) AND {"person != ?" if user is None else "person = ?"}"""
-    values = start - DAY, end, *clusters, team, WHOLE_TEAM if user is None else user
-    is_summed_whole = "(? AND day >= ? AND day <= ?)"
-    bounds = by != "hour", start, end - DAY
+    values = [start - DAY, end, *clusters, team, WHOLE_TEAM if user is None else user]
     column = {"hour": "day", "model": "model", "team": "team", "user": "person"}[by]
-
-    of_whole_days = database.execute(
-        f"""SELECT cluster, {column}, model, category, SUM(seconds) FROM {rows_wanted}
-        AND {is_summed_whole} GROUP BY 1, 2, 3, 4""",
-        (*values, *bounds),
-    )
     sums: dict[tuple[str, str | int, str, str], float] = defaultdict(float)
-    for cluster, group, model, category, amount in of_whole_days:
-        sums[cluster, group, model, category] = amount
 
-    of_other_days = database.execute(
-        f"SELECT cluster, {column}, model, category, day, quarters FROM {rows_wanted} AND NOT {is_summed_whole}",
-        (*values, *bounds),
-    )
-    for cluster, group, model, category, day, packed in of_other_days:
+    if by != "hour":  # the database sums the whole days, which leaves at most two to unpack
+        values += [start, end - DAY]
+        of_whole_days = f"""SELECT cluster, {column}, model, category, SUM(seconds) FROM person_time
+            WHERE {wanted} AND day BETWEEN ? AND ? GROUP BY 1, 2, 3, 4"""
+        for cluster, group, model, category, amount in database.execute(of_whole_days, values):
+            sums[cluster, group, model, category] = amount
+        wanted += " AND day NOT BETWEEN ? AND ?"
+
+    of_the_rest = f"SELECT cluster, {column}, model, category, day, quarters FROM person_time WHERE {wanted}"
+    for cluster, group, model, category, day, packed in database.execute(of_the_rest, values):
         for at, amount in _within(start, end, day, packed):
             sums[cluster, at // HOUR * HOUR if by == "hour" else group, model, category] += amount
     return [GpuTime(*key, amount) for key, amount in sums.items()]

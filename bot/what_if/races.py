@@ -120,7 +120,8 @@ def _offers(parts: Iterable[Snapshot], seekers: Seekers) -> Iterator[Offer]:
 
 
 def _could_fill(rivals: Sequence[Seekers], offers: Sequence[Offer], job: Job) -> bool:
-    """Whether the rivals could leave the job no room on any of these nodes. Of thousands, the last few mostly can."""
+    """Whether the rivals could leave the job no room on any of these nodes."""
+    # If some of them could, all could. The last are those of the queue, which may be thousands.
     parts = [rivals[-size:] for size in _RIVALS_TRIED_FIRST if 2 * size < len(rivals)]
     return any(_could_fill_together(part, offers, job) for part in (*parts, rivals))
 

@@ -34,9 +34,9 @@ class Shortlist:
         self._places = _places(snapshot)
         self._versions = [0] * len(self._nodes)
         may_have_enough = with_vacancies(snapshot).nodes if job.gpus and not job.shape.share else snapshot.all_nodes
-        with_enough = [self._places[node.name] for node in may_have_enough if self._has_enough_gpus(node)]
-        self._heap = [_Entry(NO_HARM, place, False, 0) for place in sorted(with_enough)]  # a list in order is a heap
-        self._heap += _with_a_holder_below(snapshot)(job.priority)  # a node that is in both is merely weighed twice
+        with_enough = sorted(self._places[node.name] for node in may_have_enough if self._has_enough_gpus(node))
+        harmless = [_Entry(NO_HARM, place, False, 0) for place in with_enough]
+        self._heap = harmless + _with_a_holder_below(snapshot)(job.priority)  # in order, which makes it a heap
 
     def update(self, changed: Iterable[Node]) -> None:
         for node in changed:
@@ -50,16 +50,18 @@ class Shortlist:
 
     def narrow(self) -> Snapshot:
         """The cluster with only those nodes that the scheduler might choose."""
-        tied: list[_Entry] = []
+        tied: dict[int, _Entry] = {}  # by place, since a node may stand in the heap twice
+        least = NO_HARM
         while self._heap and len(tied) < _MOST_TIED:
-            if tied and tied[0].harm < self._heap[0].harm:
+            if tied and least < self._heap[0].harm:
                 break
             if not self._heap[0].is_weighed:
                 self._weigh_the_next()
             elif self._is_current(entry := heappop(self._heap)):
-                tied.append(entry)
+                tied[entry.place] = entry
+                least = entry.harm
         best: dict[tuple[Pool, ...], Node] = {}  # a tie goes by the free GPUs, and then to the first node
-        for entry in tied:
+        for entry in tied.values():
             heappush(self._heap, entry)
             node = self._nodes[entry.place]
             best.setdefault(node.pools, node)

@@ -1,9 +1,9 @@
 """The waiting jobs that a drain would leave with no node that could ever take them."""
 
-from collections.abc import Hashable, Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 
 from bot.engine import copies, demands_of, emptied, never_because, never_fitting
-from bot.model import Job, Snapshot
+from bot.model import Job, Node, Snapshot
 
 _MOST_SELECTORS = 16  # each may take a pass over all nodes, and every job may have its own
 
@@ -11,7 +11,8 @@ _MOST_SELECTORS = 16  # each may take a pass over all nodes, and every job may h
 def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable[Job]) -> list[Job]:
     """The waiting jobs that only those nodes could ever take."""
     drained = copies.without_quotas(copies.without_nodes(snapshot, names))
-    hopeless = never_fitting(drained, _with_fewer_nodes_to_use(snapshot, drained, waiting))
+    concerned = _that_select_any([node for node in snapshot.all_nodes if node.name in names], waiting)
+    hopeless = never_fitting(drained, _with_fewer_nodes_to_use(snapshot, drained, concerned))
     hopeless_anyway = set(never_fitting(snapshot, hopeless))
     hopeless = [job for job in hopeless if job not in hopeless_anyway]
     if not snapshot.node_groups:
@@ -19,6 +20,16 @@ def left_without_hardware(snapshot: Snapshot, names: Set[str], waiting: Iterable
     examples = {demands_of(job): job for job in hopeless}
     beyond_autoscalers = {demands for demands, job in examples.items() if never_because(drained, job)}
     return [job for job in hopeless if demands_of(job) in beyond_autoscalers]
+
+
+def _that_select_any(nodes: Sequence[Node], waiting: Iterable[Job]) -> Iterator[Job]:
+    selects_any: dict[Hashable, bool] = {}  # by selector
+    for job in waiting:
+        for role in job.roles:
+            if role.shape.node_choices not in selects_any:
+                selects_any[role.shape.node_choices] = any(map(role.shape.selects, nodes))
+        if job.holders or any(selects_any[role.shape.node_choices] for role in job.roles):
+            yield job
 
 
 def _with_fewer_nodes_to_use(snapshot: Snapshot, drained: Snapshot, waiting: Iterable[Job]) -> Iterator[Job]:

@@ -6,13 +6,14 @@ import pytest
 from msgspec.structs import replace
 
 from bot.config import Slurm
-from bot.engine import empty_node, find_placement, from_the_start, which_fit_when_empty
+from bot.engine import empty_node, find_placement, from_the_start, judge, which_fit_when_empty
 from bot.engine.filters.node_filter import NodeFilter
 from bot.forecast import Experience, outlook_of
 from bot.model import Quota
 from bot.model.grouping import Jobs
 from bot.sources.slurm.normalise import snapshot_of
 from bot.sources.slurm.records import Replies
+from bot.sources.slurm.script import read_script
 from tests.support import slurm_records
 from tests.support.objects import A100, H100, node, pod, snapshot, stamp
 
@@ -73,6 +74,15 @@ def test_a_larger_job_says_nothing_of_one_that_is_below_a_minimum():
     assert which_fit_when_empty(cluster, cluster.waiting) == [True, True]
     with_a_minimum = replace(cluster, quotas=(Quota("least", "cpu", 4000, per="job", is_minimum=True),))
     assert which_fit_when_empty(with_a_minimum, cluster.waiting) == [False, True]
+
+
+def test_a_range_of_nodes_is_held_to_its_limit_on_all_that_it_would_get():
+    replies = Replies()
+    nodes = [slurm_records.node(f"n{n}", real_memory=mib) for n, mib in enumerate([256_000, 255_900, 256_000])]
+    replies.add_json(slurm_records.as_json(nodes=nodes, jobs=[]))
+    cluster = replace(snapshot_of(replies, Slurm(name="c"), NOW), quotas=(Quota("own", "gpu", 4, per="job"),))
+    job = read_script("#!/bin/sh\n#SBATCH -p main -t 60 -N 1-2 --gpus-per-node=4 --mem=256000M\n")
+    assert judge(cluster, job).verdict == "never"
 
 
 @pytest.mark.parametrize("effort", [-1, 10**6], ids=["counted by GPUs", "played"])
