@@ -51,9 +51,10 @@ def jobs_called(context: Context, name: str) -> list[JobIn]:
     The waiting ones come first, and those that have ended only if there are no others.
     """
     printed = _AS_PRINTED.fullmatch(name)
-    bare = printed["id"] or printed["name"] if printed and " " in name else name
-    if bare != name and not _jobs_matching(context, name, exact=True):
-        name = bare
+    if printed and " " in name:
+        bare = printed["id"] or printed["name"]
+        if bare != name and not _jobs_matching(context, name, exact=True):
+            name = bare
     ended: list[JobIn] = []
     for exact in (True, False):
         found = _jobs_matching(context, name, exact)
