@@ -36,7 +36,7 @@ _Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this 
 _Domains = dict[str | None, list[tuple[PoolKey, list[float]]]]  # their pools, each with its times
 _DEMANDS_KEPT = 1024  # a long queue may have thousands
 _SELECTORS_KEPT = 32
-_MOST_PASSED_OVER = 128  # excluded nodes
+_MOST_NODES_EXCLUDED = 128
 
 
 class Slot(NamedTuple):
@@ -152,7 +152,7 @@ class FreeTimes:
         groups = self._large_enough(job.shape.needs)
         if not job.shape.is_typed:  # whose size a LimitRange may yet refuse
             job = without_its_size(job)
-        key = demands_when_empty(self._cluster, job), job.spread, groups
+        key = demands_when_empty(self._cluster, job), groups
         if (choices := self._choices.get(key)) is None:
             choices = self._choices[key] = list(self._choices_among(groups, job))
         return choices
@@ -256,7 +256,7 @@ def _without_a_short_exclusion(job: Job) -> tuple[Job, Container[str]]:
     """And the nodes that it named. Every user may have a list of their own, and seats for each would take seconds."""
     choices = job.shape.node_choices
     rule = next((it for it in choices[0] if it.operator == "NotInHosts"), None) if len(choices) == 1 else None
-    if rule is None or (hosts := HostList(rule.values[0])).size > _MOST_PASSED_OVER:
+    if rule is None or (hosts := HostList(rule.values[0])).size > _MOST_NODES_EXCLUDED:
         return job, ()
     other_rules = tuple(it for it in choices[0] if it is not rule)
     return job.with_shape(replace(job.shape, node_choices=(other_rules,))), frozenset(hosts.expand())
