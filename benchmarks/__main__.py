@@ -24,7 +24,7 @@ from benchmarks.measuring import QUESTIONS, TOKEN, Run, latencies, median, memor
 from benchmarks.replay import slurm_replies
 from bot.config import Slurm
 from bot.model import Scope
-from bot.sources.kubernetes.paging import PAGE_SIZE
+from bot.sources.kubernetes.paging import HURRIED
 from bot.sources.slurm.rest import Rest
 from tests.support.control_plane import TOOLS, ControlPlane
 from tests.support.machine import GPUS, eventually, free_port
@@ -58,7 +58,7 @@ def download(plane: ControlPlane) -> Run:
     for kind in ("nodes", "pods"):
         token: bytes | None = b""
         while token is not None:
-            page = plane.raw("GET", f"/api/v1/{kind}?limit={PAGE_SIZE}&continue={token.decode()}")
+            page = plane.raw("GET", f"/api/v1/{kind}?limit={HURRIED.page_size}&continue={token.decode()}")
             size += len(page)
             token = found[1] if (found := re.search(rb'"continue":"([^"]+)"', page[:1000])) else None
     return Run(time.perf_counter() - started, size / 2**20, b"")

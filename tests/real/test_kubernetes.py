@@ -15,6 +15,7 @@ from bot.config import Kubernetes
 from bot.errors import UpstreamError
 from bot.model import Scope
 from bot.sources.kubernetes import kinds, samplers
+from bot.sources.kubernetes.paging import HURRIED
 from bot.sources.kubernetes.source import KubernetesSource
 from tests.support.block_kit import text_of
 from tests.support.bots import Installed
@@ -84,7 +85,7 @@ async def test_a_notice_and_a_watch_survive_sigkill_and_arrive_once(kube, slack,
 
 
 def test_pages_and_selected_nodes_give_the_same_answer(cluster, gpus, monkeypatch):
-    monkeypatch.setattr("bot.sources.kubernetes.paging.PAGE_SIZE", 2)
+    monkeypatch.setattr("bot.sources.kubernetes.source.HURRIED", HURRIED._replace(page_size=2))
     assert gpus("busy -o plain").out == BUSY
     assert gpus("busy wrk-3 --context lab -o plain").out == BUSY.splitlines(keepends=True)[1]
     assert "Did you mean wrk-3" in gpus("node wrk3").err

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlencode
@@ -22,6 +22,7 @@ from bot.sources.kubernetes import kubeconfig
 from bot.sources.kubernetes.credentials import Credentials, Unauthenticated, load_in_background
 
 Params = Mapping[str, str]
+Peek = Callable[[bytes], None]
 
 _THROTTLED_ATTEMPTS = 5
 _LONGEST_RETRY_AFTER = 60
@@ -58,11 +59,12 @@ class Api:
         self._login: asyncio.Future[Credentials] | None = None
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, path: str, params: Params | None = None) -> bytes:
+    async def get(self, path: str, params: Params | None = None, peek: Peek | None = None) -> bytes:
+        """`peek` is shown the reply's first bytes as they arrive, unless it comes through kubectl."""
         if self.via:
             return await self._through(self.via, path, params or {})
         try:
-            return await self.send("GET", path, params=params)
+            return await self.send("GET", path, peek, params=params)
         except Unauthenticated as error:
             # With no kubeconfig, kubectl would try an address of its own.
             can_fall_back = self.settings.client == "auto" and kubeconfig.existing_files(self.settings.kubeconfig)
@@ -78,9 +80,13 @@ class Api:
             self.via = program
             return content
 
-    async def send(self, method: str, path: str, **options: Any) -> bytes:
+    async def send(self, method: str, path: str, peek: Peek | None = None, **options: Any) -> bytes:
         async with self._request(method, path, **options) as response:
-            return await response.read()
+            pieces = [await response.content.readany()]
+            if peek:
+                peek(pieces[0])
+            pieces += [piece async for piece in response.content.iter_any()]
+        return b"".join(pieces)
 
     async def watch(self, path: str, params: Params, silence: float) -> AsyncGenerator[Sequence[bytes]]:
         """Batches of event lines, starting with an empty one when the server accepts the watch."""

@@ -5,7 +5,7 @@ import asyncio
 from bot.errors import UpstreamError
 from bot.model import Device
 from bot.sources.kubernetes.api import Api, Refused
-from bot.sources.kubernetes.paging import decode_reply, pages
+from bot.sources.kubernetes.paging import STEADY, decode_reply, pages
 from bot.sources.kubernetes.pods import GpuPod, PodObject
 from bot.sources.kubernetes.source import KubernetesSource
 from bot.sources.telemetry import smi
@@ -20,7 +20,7 @@ async def exporter_pods(source: KubernetesSource) -> list[Target]:
     settings = source.api.settings
     params = {"labelSelector": settings.exporter_selector or "", "fieldSelector": "status.phase=Running"}
     targets = []
-    async for page in pages(source.api, "/api/v1/pods", params):
+    async for page in pages(source.api, "/api/v1/pods", params, STEADY):
         for pod in (decode_reply(bytes(raw), PodObject) for raw in page.items or ()):
             if address := pod.status.pod_ip:
                 host = f"[{address}]" if ":" in address else address

@@ -19,6 +19,7 @@ from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.listing import discover, go_without, list_records
 from bot.sources.kubernetes.nodes import Host
+from bot.sources.kubernetes.paging import HURRIED
 from bot.sources.kubernetes.watch import RECHECK, Follower
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
@@ -171,7 +172,7 @@ class KubernetesSource(Source):
         records: dict[str, Any] = {}
         for selector in selectors:
             params = {"fieldSelector": selector} if selector else {}
-            listed, _ = await list_records(self.api, self.inventory, kind, paths[kind.name], params, report)
+            listed, _ = await list_records(self.api, self.inventory, kind, paths[kind.name], params, HURRIED, report)
             records |= listed
         return records
 

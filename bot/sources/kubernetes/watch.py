@@ -18,7 +18,7 @@ from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.listing import go_without, list_records
 from bot.sources.kubernetes.objects import Object
-from bot.sources.kubernetes.paging import PageMetadata, decode_reply
+from bot.sources.kubernetes.paging import STEADY, PageMetadata, decode_reply
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class Follower:
 
     async def _list(self, path: str) -> None:
         started = time.monotonic()
-        records, version = await list_records(self.api, self.inventory, self.kind, path, self.kind.params)
+        records, version = await list_records(self.api, self.inventory, self.kind, path, self.kind.params, STEADY)
         for _ in self.inventory.replacing(self.kind, records):
             await asyncio.sleep(0)
         self._version, self._list_took = version, time.monotonic() - started
