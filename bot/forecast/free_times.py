@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from bot.engine import (
     Needs,
+    by_kind,
     copies,
     demands_of,
     demands_when_empty,
@@ -26,7 +27,7 @@ from bot.forecast.comebacks import Comebacks, repaired
 from bot.forecast.quota_use import QuotaUse
 from bot.forecast.room import Runner, bare_cluster
 from bot.model import Job, Node, Pool, Shape, Snapshot
-from bot.model.amounts import Amounts, roughly
+from bot.model.amounts import Amounts
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import nodes_by_name
@@ -54,15 +55,14 @@ class _Kind(NamedTuple):
 
     smallest: Node  # empty, and with the least of each resource that any of them has
     largest: Node  # likewise, with the most
-    nodes: list[Node]  # with only their names, labels and sizes, so that a plan keeps no snapshot alive
+    nodes: Sequence[Node]
 
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> Self:
         empty, sizes = empty_node(nodes[0]), {node.allocatable for node in nodes}
         least = Amounts({name: min(size[name] for size in sizes) for name in empty.allocatable})
         most = Amounts({name: max(size[name] for size in sizes) for name in empty.allocatable})
-        stripped = [Node(node.name, labels=node.labels, allocatable=node.allocatable) for node in nodes]
-        return cls(replace(empty, allocatable=least), replace(empty, allocatable=most), stripped)
+        return cls(replace(empty, allocatable=least), replace(empty, allocatable=most), nodes)
 
 
 class _LargeEnough(NamedTuple):
@@ -76,16 +76,12 @@ class FreeTimes:
     def __init__(self, snapshot: Snapshot, running: Iterable[Runner], comebacks: Comebacks) -> None:
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
         self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order
-        by_kind: dict[Hashable, list[Node]] = defaultdict(list)
-        nodes = (repaired(node) if node.name in comebacks else node for node in snapshot.nodes)
-        for node in (node for node in nodes if node.is_open or node.state == "reserved"):
-            pools = []
+        nodes = [repaired(node) if node.name in comebacks else node for node in snapshot.nodes]
+        usable = [node for node in nodes if node.is_open or node.state == "reserved"]
+        self._kinds = list(map(_Kind.of, by_kind(usable)))
+        for node in usable:
             for pool in node.pools:
                 self._times[node.name, pool.resource] = [snapshot.observed_at] * pool.vacant
-                pools.append((pool.resource, pool.label, pool.capacity))
-            key = tuple(pools), node.partitions, node.taints, roughly(node.allocatable)
-            by_kind[key].append(node)
-        self._kinds = list(map(_Kind.of, by_kind.values()))
         for runner in running:
             for member in runner.members:
                 if (times := self._times.get((member.node, member.resource))) is not None:

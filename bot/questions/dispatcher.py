@@ -245,7 +245,7 @@ class Dispatcher:
             raise InputError(f"{error} " + tr("I can't read my history just now."), error.commands) from None
         if question.needs == "history" and self._missed_reads > missed_before:
             answer = _unreadable(tr("I can't read my history just now."), context)
-        shown = readings if question.topics else ()
+        shown = tuple(readings) if question.topics else ()
         return Reply(query, question, answer, shown, context.now, languages.current().code, self._faults_for(asker))
 
     def context(self, query: Query, asker: Asker, readings: Sequence[Reading]) -> Context:
@@ -296,8 +296,9 @@ class Dispatcher:
     def _missed_reads(self) -> int:
         return self._store.missed_reads if self._store else 0
 
-    def _faults_for(self, asker: Asker) -> list[OwnFault]:
-        return [*self.own_faults(), *([OwnFault("who")] if asker.lookup_failed else [])]
+    def _faults_for(self, asker: Asker) -> tuple[OwnFault, ...]:
+        faults = tuple(self.own_faults())
+        return (*faults, OwnFault("who")) if asker.lookup_failed else faults
 
     def _shared_answer(
         self, question: Question, query: Query, context: Context, readings: Sequence[Reading]

@@ -1,7 +1,7 @@
 """A result, with where its facts came from and what was missing from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -38,9 +38,9 @@ class Envelope(Struct, omit_defaults=True):
     warnings: list[str] = []  # of the running bot's own faults, and of an answer that was cut short
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CachedResult:
-    """A result that is laid out at most once, however many people it is given to."""
+    """A result with its document, which all who are given it share."""
 
     result: Result
     context: Context
@@ -52,13 +52,15 @@ class CachedResult:
 
 @dataclass(frozen=True)
 class Reply:
+    """Equal ones read the same, but for the data's age."""
+
     query: Query
-    question: Question
+    question: Question = field(compare=False)
     cached: CachedResult
-    readings: Sequence[Reading]
-    now: float
+    readings: tuple[Reading, ...]
+    now: float = field(compare=False)
     language: str
-    own_faults: Sequence[OwnFault] = ()
+    own_faults: tuple[OwnFault, ...] = ()
 
     @property
     def result(self) -> Result:

@@ -1,8 +1,9 @@
 """From a person's words to a message, in the language and with the rights of whoever will read it."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -13,7 +14,7 @@ from bot.languages import speaking, tr
 from bot.questions.context import Context
 from bot.questions.dispatcher import Dispatcher
 from bot.questions.interpreting import interpret, with_help
-from bot.questions.lanes import Busy, Turns
+from bot.questions.lanes import Busy, Turns, step_aside
 from bot.questions.parsing.grammar import MAX_LENGTH, parse, question_named_in
 from bot.questions.parsing.job_file import JobFile, split_off_pasted, with_file
 from bot.questions.parsing.own_words.asked_in import language_of
@@ -23,7 +24,7 @@ from bot.questions.people import People
 from bot.questions.query import Query
 from bot.questions.registry import questions
 from bot.questions.reply import Reply
-from bot.wording.document import Action, Document, Text, command_button
+from bot.wording.document import Action, Document, Text, command_button, spans
 from handlers.slack import blocks
 from handlers.slack.api import SlackApi
 from handlers.slack.attachments import download
@@ -75,6 +76,7 @@ class Answerer:
         self._slack = slack
         self._answered = answered
         self._turns = Turns()
+        self._being_laid_out: dict[Hashable, asyncio.Task[Json]] = {}
 
     async def answer(self, text: str, origin: Origin, visibility: Visibility = Visibility.PRIVATE) -> SlackMessage:
         started = time.perf_counter()
@@ -104,10 +106,18 @@ class Answerer:
         """Its buttons keep to the language `asked_in`. Those of a post keep to the post's own, whoever clicks."""
         if surface in ("public", "card", "drill-down") and reply.language != self._config.language:
             asked_in = reply.language
-        slash = self._config.slack.command
-        return await self._dispatcher.lanes.run(
-            lambda: with_language(blocks.message(reply, surface, slash, notes), asked_in)
-        )
+
+        def lay_out() -> Json:
+            return with_language(blocks.message(reply, surface, self._config.slack.command, notes), asked_in)
+
+        # A burst of people who ask the same share one message, so nobody may change it.
+        key = reply, surface, asked_in, tuple(spans(notes))
+        if key in self._being_laid_out:
+            step_aside()  # they need no thread for it
+        else:
+            self._being_laid_out[key] = asyncio.create_task(self._dispatcher.lanes.run(lay_out))
+            self._being_laid_out[key].add_done_callback(lambda _: self._being_laid_out.pop(key))
+        return await asyncio.shield(self._being_laid_out[key])
 
     async def _about_a_file(self, words: str, pasted: JobFile | None, origin: Origin) -> SlackMessage:
         """A job's file may hold secrets, so the answer is private, and so is any error."""

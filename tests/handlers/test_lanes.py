@@ -77,7 +77,7 @@ def said(slack, words):
 
 async def test_slow_questions_wait_in_a_short_line_of_their_own(slack, start, slow_top, gate):
     await start()
-    asking = asyncio.gather(*(slack.command("top", user=f"U{number}") for number in range(20)))
+    asking = asyncio.gather(*(slack.command(f"top page={number + 1}", user=f"U{number}") for number in range(20)))
     await eventually(lambda: said(slack, REFUSAL) == 4)
     await slack.command("busy")  # from one who has a slow question too
     await eventually(lambda: said(slack, "are held"))
@@ -85,6 +85,15 @@ async def test_slow_questions_wait_in_a_short_line_of_their_own(slack, start, sl
     gate.set()
     await asking
     await eventually(lambda: said(slack, "At last") == 16)
+
+
+async def test_people_who_ask_the_same_share_one_place_in_that_line(slack, start, slow_top, gate):
+    await start()
+    await asyncio.gather(*(slack.command("top", user=f"U{number}") for number in range(20)))
+    await slack.command("busy", user="U19")
+    await eventually(lambda: said(slack, "are held"))
+    gate.set()
+    await eventually(lambda: said(slack, "At last") == 20)
 
 
 async def test_a_token_gets_half_of_that_line_and_its_quick_questions_pass(slack, serve, slow_top, gate):

@@ -8,9 +8,7 @@ from bot.config import Kubernetes
 from bot.model import Job, PodRule, Requirement, Role, Shape, Unjudged
 from bot.sources.kubernetes import sharing, vendors
 from bot.sources.kubernetes.mounts import mounts_of
-from bot.sources.kubernetes.objects import (
-    Metadata,
-)
+from bot.sources.kubernetes.objects import Metadata
 from bot.sources.kubernetes.owners import gang_of, owner_of
 from bot.sources.kubernetes.pod_requests import Taken, shape_of_containers, taken_by
 from bot.sources.kubernetes.pod_rules import rules_of

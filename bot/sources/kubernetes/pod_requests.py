@@ -12,10 +12,7 @@ from bot.config import Kubernetes
 from bot.model import Shape
 from bot.model.amounts import LIMIT, Amounts, member_amounts
 from bot.sources.kubernetes import sharing, vendors
-from bot.sources.kubernetes.objects import (
-    amount,
-    amounts,
-)
+from bot.sources.kubernetes.objects import amount, amounts
 from bot.sources.kubernetes.podspec import Container, PodSpec, Resources
 from bot.sources.kubernetes.resources import host_ports, others_in
 

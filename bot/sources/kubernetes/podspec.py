@@ -6,13 +6,7 @@ from msgspec import field
 
 from bot.model import Toleration
 from bot.sources.kubernetes.mounts import PodVolume
-from bot.sources.kubernetes.objects import (
-    Named,
-    NodeSelector,
-    Object,
-    Quantities,
-    convert,
-)
+from bot.sources.kubernetes.objects import Named, NodeSelector, Object, Quantities, convert
 from bot.sources.kubernetes.pod_rules import PodAffinity, Term
 from bot.sources.kubernetes.pod_templates import Part
 from bot.sources.kubernetes.resources import Port
