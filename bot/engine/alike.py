@@ -24,8 +24,7 @@ def demands_when_empty(snapshot: Snapshot, job: Job) -> Hashable:
     """With nothing in use, a job's owner, priority and length count only as far as some rule tells them apart."""
     identities = identities_of(snapshot, job)
     is_in_a_queue = any("queue" in traits or "gang-queue" in traits for traits in identities)
-    is_past_every_quota = job.already_admitted and not is_in_a_queue
-    named = {} if is_past_every_quota else _named_by_rules(snapshot)
+    named = {} if job.is_past_every_quota else _named_by_rules(snapshot)
     may_submit_as = tuple([_as_rules_see(traits, named) for traits in identities])
     is_bound_to_its_team = any(role.shape.mounts or role.shape.is_typed for role in job.roles)
     if is_in_a_queue or is_bound_to_its_team:

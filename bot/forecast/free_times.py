@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import NamedTuple, Self
 
 from cachetools import LRUCache
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine import (
@@ -33,11 +34,20 @@ from bot.model.jobs import ANY_NODE
 from bot.model.per_snapshot import nodes_by_name
 
 PoolKey = tuple[str, str]  # a node, and a resource
-_Seat = tuple[float, PoolKey, int]  # room for one member: from this time, this pool has so many GPUs free
-_Domains = dict[str | None, list[tuple[PoolKey, list[float]]]]  # their pools, each with its times
 _DEMANDS_KEPT = 1024  # a long queue may have thousands
 _SELECTORS_KEPT = 32
 _MOST_NODES_EXCLUDED = 128
+
+
+class _PoolTimes(Struct, order=True, gc=False):
+    """When each GPU of one pool comes free."""
+
+    key: PoolKey
+    times: list[float]  # in order
+
+
+_Seat = tuple[float, _PoolTimes, int]  # room for one member: from this time, this pool has so many GPUs free
+_Domains = dict[str | None, list[_PoolTimes]]
 
 
 class Slot(NamedTuple):
@@ -75,19 +85,20 @@ class _LargeEnough(NamedTuple):
 class FreeTimes:
     def __init__(self, snapshot: Snapshot, running: Iterable[Runner], comebacks: Comebacks) -> None:
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
-        self._times: dict[PoolKey, list[float]] = {}  # one for each GPU, in order
         nodes = [repaired(node) if node.name in comebacks else node for node in snapshot.nodes]
         usable = [node for node in nodes if node.is_open or node.state == "reserved"]
         self._kinds = list(map(_Kind.of, by_kind(usable)))
+        self._pools: dict[PoolKey, _PoolTimes] = {}
         for node in usable:
             for pool in node.pools:
-                self._times[node.name, pool.resource] = [snapshot.observed_at] * pool.vacant
+                key = node.name, pool.resource
+                self._pools[key] = _PoolTimes(key, [snapshot.observed_at] * pool.vacant)
         for runner in running:
             for member in runner.members:
-                if (times := self._times.get((member.node, member.resource))) is not None:
-                    times += [runner.ends] * member.gpus
-        for times in self._times.values():
-            times.sort()
+                if held := self._pools.get((member.node, member.resource)):
+                    held.times += [runner.ends] * member.gpus
+        for each in self._pools.values():
+            each.times.sort()
         for name, back in comebacks.items():
             node = nodes_by_name(snapshot)[name]
             for pool in node.pools:
@@ -101,9 +112,9 @@ class FreeTimes:
     def hold(self, gpus: dict[PoolKey, int], until: float) -> None:
         """In each pool, keep so many GPUs until then, choosing those that come free first."""
         for key, number in gpus.items():
-            if times := self._times.get(key):
-                times[:number] = [max(time, until) for time in times[:number]]
-                times.sort()
+            if pool := self._pools.get(key):
+                pool.times[:number] = [max(time, until) for time in pool.times[:number]]
+                pool.times.sort()
 
     def first_slot(self, job: Job, not_before: float, limit: float) -> Slot | None:
         """For a job that may run for `limit`. It counts GPUs, and nothing else."""
@@ -112,8 +123,8 @@ class FreeTimes:
         for line, seats in self._choices_for(job):
             if first := self._earliest_seats(seats, job.members, excluded):
                 gpus: dict[PoolKey, int] = defaultdict(int)
-                for _, key, _ in first:
-                    gpus[key] += job.shape.gpus
+                for _, pool, _ in first:
+                    gpus[pool.key] += job.shape.gpus
                 slots.append(self._after_reservations(Slot(max(not_before, first[-1][0]), line, gpus), limit))
         return min(slots, key=lambda slot: slot.at, default=None)
 
@@ -124,11 +135,12 @@ class FreeTimes:
         first: list[_Seat] = []
         popped = []
         while seats and len(first) < number:
-            time, key, gpus = seats[0]
-            if self._times[key][gpus - 1] != time:
-                heapq.heapreplace(seats, (self._times[key][gpus - 1], key, gpus))
+            time, pool, gpus = seats[0]
+            if pool.times[gpus - 1] != time:
+                heapq.heapreplace(seats, (pool.times[gpus - 1], pool, gpus))
                 continue
-            if key[0] not in excluded:
+            node, _ = pool.key
+            if node not in excluded:
                 first.append(seats[0])
             if len(first) < number:  # the last can stay where it is
                 popped.append(heapq.heappop(seats))
@@ -179,9 +191,9 @@ class FreeTimes:
         domains: dict[str | None, list[_Seat]] = defaultdict(list)
         for group, resource in pools:
             for domain, in_it in self._selected_by(job.shape, group, resource, label).items():
-                most = each if job.one_per_node else max([len(times) for _, times in in_it])
+                most = each if job.one_per_node else max([len(pool.times) for pool in in_it])
                 for gpus in range(each, most + 1, each):
-                    domains[domain] += [(times[gpus - 1], key, gpus) for key, times in in_it if gpus <= len(times)]
+                    domains[domain] += [(pool.times[gpus - 1], pool, gpus) for pool in in_it if gpus <= len(pool.times)]
         for seats in domains.values():
             heapq.heapify(seats)
         return list(domains.values())
@@ -193,9 +205,9 @@ class FreeTimes:
             domains: _Domains = defaultdict(list)
             nodes = self._kinds[group.kind].nodes
             for node in filterfalse(_needs_of(group.must_have).are_beyond, nodes) if group.must_have else nodes:
-                if shape.members_with_volumes(node) and shape.selects(node):
-                    key = node.name, resource
-                    domains[node.labels.get(label)].append((key, self._times.get(key, [])))
+                pool = self._pools.get((node.name, resource))
+                if pool and shape.members_with_volumes(node) and shape.selects(node):
+                    domains[node.labels.get(label)].append(pool)
             self._selected[asks] = domains
         return self._selected[asks]
 

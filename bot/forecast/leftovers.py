@@ -4,8 +4,8 @@ import math
 import threading
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bot.engine import Placement, tasks_at_once
@@ -18,7 +18,7 @@ from bot.model import Job, Snapshot
 _MOST_OPENINGS_TRIED = 16  # besides those that narrow the first that works down
 
 
-class Start(NamedTuple):
+class Start(Struct, frozen=True, gc=False):
     at: float
     nodes: tuple[str, ...] = ()
     placement: Placement | None = None  # for a new job, like the next

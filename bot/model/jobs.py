@@ -257,6 +257,11 @@ class Job(Struct, frozen=True, gc=False):
         return (self.owner is None or self.owner.is_gang) and not has_its_minimum
 
     @property
+    def is_past_every_quota(self) -> bool:
+        """A gang scheduler's queue is the only one that still holds a pod back once it exists."""
+        return self.already_admitted and "gang-queue" not in dict(self.traits)
+
+    @property
     def state(self) -> JobState:
         if not self.waiting:
             return "running"

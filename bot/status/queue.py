@@ -46,12 +46,10 @@ def request_of(job: Job) -> Hashable:
     """Waiting jobs that agree in this wait for the same reason."""
     if job.placed:  # the rest depend on where those are
         return job.key
-    traits = tuple(trait for trait in job.traits if trait[0] != "gang")
-    is_past_every_quota = job.already_admitted and "gang-queue" not in dict(traits)
-    if is_past_every_quota:
+    if job.is_past_every_quota:
         alike = replace(job, team=job.team if job.has_rules else None, user=None, traits=())
     else:
-        alike = replace(job, traits=traits)
+        alike = replace(job, traits=tuple(trait for trait in job.traits if trait[0] != "gang"))
     return demands_of(alike), job.spread, job.total_gpus, job.wait.reason if job.wait else None
 
 

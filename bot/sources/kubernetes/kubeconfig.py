@@ -3,8 +3,6 @@
 import os
 from typing import Any, NamedTuple
 
-import yaml
-
 
 class Context(NamedTuple):
     name: str | None
@@ -39,6 +37,8 @@ def find_context(configured: str | None, name: str | None) -> Context:
 
 
 def _contents(configured: str | None) -> list[dict[str, Any]]:
+    import yaml
+
     contents = []
     for path in existing_files(configured):
         try:

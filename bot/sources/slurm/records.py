@@ -28,7 +28,12 @@ class AccountingError(UpstreamError):
 
 
 class Record(Struct, gc=False):
-    pass
+    def share_values(self, names: Sequence[str]) -> None:
+        """One copy of each value, for 50,000 jobs, saves a third of their memory."""
+        for name in names:
+            value = getattr(self, name)
+            if value:
+                setattr(self, name, sys.intern(value) if isinstance(value, str) else _interned(value))
 
 
 class Wrapped(Struct, frozen=True, gc=False):
@@ -59,6 +64,9 @@ def words(value: str | Sequence[str] | None) -> list[str]:
     return [word for word in (value.split(",") if isinstance(value, str) else value or []) if word]
 
 
+_ALIKE_IN_MANY_NODES = ("state", "state_flags", "gres", "gres_used", "partitions", "features", "active_features")
+
+
 class NodeRecord(Record):
     name: str
     state: Words
@@ -85,6 +93,9 @@ class NodeRecord(Record):
     reason_changed_at: Number = None
     boot_time: Number = None
 
+    def __post_init__(self) -> None:
+        self.share_values(_ALIKE_IN_MANY_NODES)
+
     @property
     def flags(self) -> set[str]:
         return {word.upper() for word in (*words(self.state), *words(self.state_flags))}
@@ -94,7 +105,6 @@ class NodeRecord(Record):
         return 1000 * (self.effective_cpus or self.cpus)
 
 
-# One copy of each value, for 50,000 jobs, saves a third of their memory.
 _ALIKE_IN_MANY_JOBS = (
     *("job_state", "cluster", "user_name", "group_name", "account", "qos", "partition", "nodes", "shared"),
     *("state_reason", "tres_req_str", "tres_alloc_str", "tres_per_node", "required_nodes", "excluded_nodes"),
@@ -155,10 +165,7 @@ class JobRecord(Record):
     tres_per_task: str | None = None
 
     def __post_init__(self) -> None:
-        for name in _ALIKE_IN_MANY_JOBS:
-            value = getattr(self, name)
-            if value:
-                setattr(self, name, sys.intern(value) if isinstance(value, str) else _interned(value))
+        self.share_values(_ALIKE_IN_MANY_JOBS)
         self.exit_code = wait_status(self.exit_code) if self.exit_code else 0
         self.derived_exit_code = wait_status(self.derived_exit_code) if self.derived_exit_code else 0
 
