@@ -1,6 +1,6 @@
 """Baselines and product in one run. It needs what .ci/run installs, jq and GNU time, and half an hour.
 
-python -m benchmarks [PATH-OF-ANOTHER-gpus]    on the full cluster and cold, that release is measured too
+python -m benchmarks [PATH-OF-ANOTHER-gpus]    that release is measured too, wherever its command alone is needed
 """
 
 import asyncio
@@ -12,8 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,8 +139,8 @@ async def scaling(plane: ControlPlane, real: Run) -> None:
         )
 
 
-async def at_the_largest_size(replay: Replayed) -> None:
-    async with serving(replay.kubeconfig) as (slack, bot):
+async def at_the_largest_size(replay: Replayed, program: str) -> None:
+    async with serving(replay.kubeconfig, program=program) as (slack, bot):
         await replay.control(rate=100)
         seconds = await latencies(slack, 1500, 0.04)
         p50, p99 = (1000 * percentile(seconds, fraction) for fraction in (0.5, 0.99))
@@ -183,11 +184,11 @@ async def at_the_largest_size(replay: Replayed) -> None:
         )
 
 
-async def with_prometheus(replay: Replayed) -> None:
+async def with_prometheus(replay: Replayed, program: str) -> None:
     """And with 20,000 volume claims, so that its memory is the most that a cluster of this size takes."""
     await replay.control(claims=1)
     config = f'[[clusters]]\nname = "prod"\nkind = "kubernetes"\nprometheus = "{replay.url}"'
-    async with serving(replay.kubeconfig, config) as (slack, bot):
+    async with serving(replay.kubeconfig, config, program=program) as (slack, bot):
         await replay.control(rate=100)
 
         async def shows_activity() -> bool:
@@ -202,10 +203,9 @@ async def with_prometheus(replay: Replayed) -> None:
     await replay.control(claims=0)
 
 
-async def slurm(replay: Replayed, folder: Path) -> None:
-    (folder / "token").write_text("none")
+async def slurm_refresh(replay: Replayed, token: Path) -> None:
     replies = slurm_replies(LARGEST)
-    source = Rest(Slurm(name="hpc", url=replay.url, token_file=str(folder / "token")))
+    source = Rest(Slurm(name="hpc", url=replay.url, token_file=str(token)))
     ratios = []
     for _ in range(5):
         started = time.perf_counter()
@@ -220,8 +220,10 @@ async def slurm(replay: Replayed, folder: Path) -> None:
         "Slurm refresh", f"{ratio:.2f} times json.loads, which takes {baseline:.2f} s for {size:.0f} MiB", ratio <= 3
     )
 
-    config = f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{replay.url}"\ntoken_file = "{folder}/token"'
-    async with serving(os.devnull, config) as (slack, bot):
+
+async def across_slurm_refreshes(replay: Replayed, token: Path, program: str) -> None:
+    config = f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{replay.url}"\ntoken_file = "{token}"'
+    async with serving(os.devnull, config, program=program) as (slack, bot):
         seconds = await latencies(slack, 500, 0.06)
         report("questions across Slurm refreshes", f"p50 {percentile(seconds, 0.5) * 1000:.1f} ms")
         await bystanders.during("Slurm refreshes", slack, bystanders.asking(slack, "free 4", seconds=30))
@@ -230,6 +232,13 @@ async def slurm(replay: Replayed, folder: Path) -> None:
 
 
 async def main(beside: str | None = None) -> None:
+    async def with_each_release(measure: Callable[[str], Awaitable[None]]) -> None:
+        await measure(GPUS)
+        if beside:
+            print("The other release:")
+            await measure(beside)
+            print("This one:")
+
     for package in ("bot", "handlers"):
         compileall.compile_dir(package, quiet=1)  # as an install does
     await own_words.measure()
@@ -241,12 +250,15 @@ async def main(beside: str | None = None) -> None:
         await scaling(plane, real)
         async with replaying(plane, LARGEST) as replay:
             await whole_jobs.measure(replay.kubeconfig)
-            await drains.measure(replay.kubeconfig)
-            await forecasts.measure(Path(folder))
-            await at_the_largest_size(replay)
-            await with_prometheus(replay)
+            await with_each_release(partial(drains.measure, replay.kubeconfig))
+            await with_each_release(partial(forecasts.measure, Path(folder)))
+            await with_each_release(partial(at_the_largest_size, replay))
+            await with_each_release(partial(with_prometheus, replay))
             await replay.control(rate=0)
-            await slurm(replay, Path(folder))
+            token = Path(folder, "token")
+            token.write_text("none")
+            await slurm_refresh(replay, token)
+            await with_each_release(partial(across_slurm_refreshes, replay, token))
             await replay.control(down=bystanders.DOWN_NODES)
             await bystanders.measure(replay.kubeconfig, Path(folder))
 

@@ -8,8 +8,8 @@ from benchmarks.measuring import report, serving
 _NODES = 100
 
 
-async def measure(kubeconfig: str) -> None:
-    async with serving(kubeconfig) as (slack, _):
+async def measure(kubeconfig: str, program: str) -> None:
+    async with serving(kubeconfig, program=program) as (slack, _):
         seconds = []
         for first in range(0, 9 * _NODES, _NODES):  # other nodes each time, so that no answer is reused
             hosts = f"gpu-[{first:04}-{first + _NODES - 1:04}]"

@@ -47,7 +47,7 @@ def _past(dice: random.Random, now: int, number: int) -> dict[str, Any]:
     return {"job_id": 10**6 + number, "user": f"user{number % 500}", "partition": "main", "time": times, "tres": tres}
 
 
-async def measure(folder: Path) -> None:
+async def measure(folder: Path, program: str) -> None:
     replies = _replies()
 
     async def serve(request: web.Request) -> web.Response:
@@ -61,7 +61,7 @@ async def measure(folder: Path) -> None:
         config = (
             f'[[clusters]]\nname = "hpc"\nkind = "slurm"\nurl = "{server.make_url("")}"\ntoken_file = "{folder}/token"'
         )
-        async with serving(os.devnull, config) as (slack, bot):
+        async with serving(os.devnull, config, program=program) as (slack, bot):
 
             async def has_a_plan() -> bool:
                 return "earlier jobs" in json.dumps(await slack.command(f"when {_FIRST_WAITING} -v"))
