@@ -1,8 +1,8 @@
 """What `gpus` does besides answering. Each command imports its own libraries: Slack's take most of a second."""
 
 import argparse
-import asyncio
-from typing import NoReturn
+from collections.abc import Coroutine
+from typing import Any, NoReturn
 
 from bot.config import Config
 from bot.errors import InputError
@@ -79,7 +79,7 @@ def ask(options: argparse.Namespace) -> int:
         return remote.run(options)
     from handlers.cli import ask
 
-    return asyncio.run(ask.run(options, _config_of(options)))
+    return _wait_for(ask.run(options, _config_of(options)))
 
 
 def _serve(options: argparse.Namespace) -> int:
@@ -87,26 +87,26 @@ def _serve(options: argparse.Namespace) -> int:
     from handlers.server import serve
 
     config = _config_of(options)
-    return asyncio.run(serve.run(config, lambda: collectors_for(options, config), has_slack=not options.no_slack))
+    return _wait_for(serve.run(config, lambda: collectors_for(options, config), has_slack=not options.no_slack))
 
 
 def _demo(options: argparse.Namespace) -> int:
     from handlers.preview import demo
     from handlers.printing import terminal
 
-    return asyncio.run(demo.run(options.port, options.language, terminal.text))
+    return _wait_for(demo.run(options.port, options.language, terminal.text))
 
 
 def _doctor(options: argparse.Namespace) -> int:
     from handlers.cli import doctor
 
-    return asyncio.run(doctor.run(options))
+    return _wait_for(doctor.run(options))
 
 
 def _init(options: argparse.Namespace) -> int:
     from handlers.cli import first_config
 
-    return asyncio.run(first_config.run(options))
+    return _wait_for(first_config.run(options))
 
 
 def _mcp(options: argparse.Namespace) -> int:
@@ -114,7 +114,7 @@ def _mcp(options: argparse.Namespace) -> int:
         from handlers.cli import agents
     except ImportError:
         raise InputError(tr("This needs an extra: pip install '{package}'", package=".[mcp]")) from None
-    return asyncio.run(agents.run(options, _config_of(options)))
+    return _wait_for(agents.run(options, _config_of(options)))
 
 
 def _backtest(options: argparse.Namespace) -> int:
@@ -129,6 +129,12 @@ def _copy_state(options: argparse.Namespace) -> int:
     rows = copy_state(options.source, options.target)
     print(tr("Copied {number} rows. Now set `state` to that URL, and start the bot.", number=figure(rows)))
     return 0
+
+
+def _wait_for(command: Coroutine[Any, Any, int]) -> int:
+    import asyncio  # which would take a fifth of the time of `gpus --server`
+
+    return asyncio.run(command)
 
 
 def _config_of(options: argparse.Namespace) -> Config:

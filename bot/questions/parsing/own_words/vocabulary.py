@@ -11,6 +11,7 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from bot.languages import catalog
+from bot.model.interning import interner
 
 Phrase = tuple[str, ...]
 
@@ -24,6 +25,7 @@ _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(
     rf"[{_UNSPACED}]|(?:--?|[$#*])?[^\W{_UNSPACED}](?:[^\W{_UNSPACED}]|\[[\d,-]+\]|[-./:@*='+])*|[*,;.?!。]"
 )
+_interned = interner()  # 12,000 phrases stand for a few hundred concepts
 
 
 def tokens_in(text: str) -> list[str]:
@@ -55,7 +57,7 @@ class Vocabulary:
             for phrase in phrases.split(","):
                 concepts[tuple(tokens_in(phrase))].add(concept)
         self.numbers = {phrase: number for phrase, number in self.numbers.items() if phrase not in concepts}
-        self.concepts |= {phrase: frozenset(found) for phrase, found in concepts.items() if phrase}
+        self.concepts |= {phrase: _interned(frozenset(found)) for phrase, found in concepts.items() if phrase}
         self.numbers |= {tuple(tokens_in(phrase)): number for phrase, number in file["numbers"].items()}
         self.periods |= {tuple(tokens_in(phrase)): period for phrase, period in file["periods"].items()}
         self.variants |= dict(file.get("variants", "").split())
