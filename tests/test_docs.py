@@ -40,6 +40,11 @@ def test_every_key_and_option_is_documented():
     assert not flags - {"-h"} - set(re.findall(r"-[\w-]+", MANUAL))
 
 
+def test_every_question_is_documented():
+    commands = set(re.findall(r"`(\w+)", PAGES[ROOT / "docs/questions.md"]))
+    assert questions().keys() - commands == {"overview", "home", "snooze"}  # which nobody types
+
+
 def test_every_question_is_in_help_or_behind_a_button():
     without_help = {verb for verb, question in questions().items() if not (question.examples or question.more_examples)}
     assert without_help == {"help", "home", "snooze"}

@@ -19,7 +19,7 @@ class Slot(NamedTuple):
 Usage = Mapping[Slot, int]
 
 
-class Allowance(Struct, frozen=True, gc=False):
+class Allotment(Struct, frozen=True, gc=False):
     quota: int = 0  # a cohort's includes all that is lent to it
     kept: int = 0  # the part that it lends to nobody
     borrowing_limit: int | None = None
@@ -31,11 +31,11 @@ class Branch(Struct, frozen=True):
 
     parent: str
     children: tuple[str, ...]
-    allowances: Mapping[Slot, Allowance]
+    allotments: Mapping[Slot, Allotment]
     height: int = 0  # of the cohorts in it, one above the other
 
 
-_NONE = Allowance()
+_NONE = Allotment()
 
 
 class Ledger:
@@ -47,8 +47,8 @@ class Ledger:
         self._used: dict[tuple[str, Slot], int] = {}
         self._changes: dict[tuple[str, Slot], int] = {}
 
-    def allowance(self, name: str, slot: Slot) -> Allowance:
-        return self.tree[name].allowances.get(slot, _NONE)
+    def allotment(self, name: str, slot: Slot) -> Allotment:
+        return self.tree[name].allotments.get(slot, _NONE)
 
     def lineage(self, name: str) -> Iterator[str]:
         """The branch itself, and then each cohort above it."""
@@ -61,9 +61,9 @@ class Ledger:
 
     def _used_at_first(self, name: str, slot: Slot) -> int:
         if (name, slot) not in self._used:
-            used = self._by_quota.get((self.allowance(name, slot).counted_by, slot.resource), 0)
+            used = self._by_quota.get((self.allotment(name, slot).counted_by, slot.resource), 0)
             for child in self.tree[name].children:
-                used += max(0, self._used_at_first(child, slot) - self.allowance(child, slot).kept)
+                used += max(0, self._used_at_first(child, slot) - self.allotment(child, slot).kept)
             self._used[name, slot] = used
         return self._used[name, slot]
 
@@ -75,13 +75,13 @@ class Ledger:
             change = sign * amount
             for name in self.lineage(queue):
                 later._changes[name, slot] = self._changes.get((name, slot), 0) + change
-                beyond_kept = self.used(name, slot) - self.allowance(name, slot).kept
+                beyond_kept = self.used(name, slot) - self.allotment(name, slot).kept
                 change = max(0, beyond_kept + change) - max(0, beyond_kept)
         return later
 
     def left(self, name: str, slot: Slot, *, when_idle: bool = False, within_limit: bool = True) -> int:
         """With all that it could borrow. `within_limit` is whether its own limit on borrowing counts."""
-        own, parent = self.allowance(name, slot), self.tree[name].parent
+        own, parent = self.allotment(name, slot), self.tree[name].parent
         used = 0 if when_idle else self.used(name, slot)
         if not parent:
             return own.quota - used
@@ -94,7 +94,7 @@ class Ledger:
         return all(amount <= self.left(queue, slot) for slot, amount in usage.items())
 
     def borrows(self, name: str, slot: Slot, more: int = 0) -> bool:
-        return self.used(name, slot) + more > self.allowance(name, slot).quota
+        return self.used(name, slot) + more > self.allotment(name, slot).quota
 
     def owner_of(self, queue: str, usage: Usage) -> str | None:
         """The lowest branch whose own quota has room for this much more in the queue."""
@@ -110,4 +110,4 @@ class Ledger:
         return self.tree[self.owner_of(queue, usage) or root].height
 
     def _kept_and_idle(self, name: str, slot: Slot) -> int:
-        return max(0, self.allowance(name, slot).kept - self.used(name, slot))
+        return max(0, self.allotment(name, slot).kept - self.used(name, slot))

@@ -2,6 +2,7 @@
 
 To add a fault, give it a code in `bot/model/statuses.py` and a sentence in `bot/wording/statuses.py`, and find it here:
 in `faults_of` if one GPU's readings show it, or else in `faults_on`. Every answer and notice then shows it.
+One that a single metric shows needs nothing here, only a row of `ALARMS` in `sources/telemetry/metrics.py`.
 """
 
 from collections import Counter, defaultdict

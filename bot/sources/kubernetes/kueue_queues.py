@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from bot.model import Job, Quota, Requirement, satisfies
-from bot.model.cohorts import Allowance, Branch, Ledger, Slot
+from bot.model.cohorts import Allotment, Branch, Ledger, Slot
 from bot.model.queues import Admitted, ClusterQueue, Queue, QueueTree, ResourceGroup
 from bot.sources.kubernetes.kueue import QueueRecord, QueueSpec
 from bot.sources.kubernetes.kueue_workloads import AT_LIMIT, TOO_LARGE, WorkloadRecord, branch_name
@@ -127,8 +127,8 @@ def _branches(queues: Mapping[str, QueueRecord], cohorts: Mapping[str, QueueReco
     def grow(name: str, parent: str) -> Branch:
         below = [grow(child, name) for child in children.get(name, ())]
         height = 1 + max(branch.height for branch in below) if below else 0
-        allowances = _allowances(records.get(name), below, is_queue=name not in cohorts)
-        tree[name] = Branch(parent, tuple(children.get(name, ())), allowances, height)
+        allotments = _allotments(records.get(name), below, is_queue=name not in cohorts)
+        tree[name] = Branch(parent, tuple(children.get(name, ())), allotments, height)
         return tree[name]
 
     for root in (*children.get("", ()), *(name for name in children if name and name not in records)):
@@ -139,18 +139,18 @@ def _branches(queues: Mapping[str, QueueRecord], cohorts: Mapping[str, QueueReco
     return tree
 
 
-def _allowances(own: QueueRecord | None, below: Iterable[Branch], is_queue: bool) -> dict[Slot, Allowance]:
+def _allotments(own: QueueRecord | None, below: Iterable[Branch], is_queue: bool) -> dict[Slot, Allotment]:
     lent: Counter[Slot] = Counter()
     for branch in below:
-        lent.update({slot: it.quota - it.kept for slot, it in branch.allowances.items()})
-    allowances = {slot: Allowance(quota) for slot, quota in lent.items()}
+        lent.update({slot: it.quota - it.kept for slot, it in branch.allotments.items()})
+    allotments = {slot: Allotment(quota) for slot, quota in lent.items()}
     if own is None:
-        return allowances
+        return allotments
     for slot, stated in own.quotas.items():
         quota = stated.nominal + lent[slot]
         kept = 0 if stated.lending_limit is None else max(0, quota - stated.lending_limit)
-        allowances[slot] = Allowance(quota, kept, stated.borrowing_limit, _title(own, slot) if is_queue else "")
-    return allowances
+        allotments[slot] = Allotment(quota, kept, stated.borrowing_limit, _title(own, slot) if is_queue else "")
+    return allotments
 
 
 def _has_one_flavor(queue: QueueRecord, resource: str) -> bool:

@@ -238,7 +238,7 @@ def _claim_of(snapshot: Snapshot, head: Job) -> _Claim | None:
     ledger, name = ledger_of(snapshot), application.applicant.queue.name
     usage = {}
     for slot, amount in choice.usage.items():
-        own = ledger.allowance(name, slot)
+        own = ledger.allotment(name, slot)
         may_borrow = own.borrowing_limit if choice.reach else 0
         most = amount if may_borrow is None else own.quota + may_borrow - ledger.used(name, slot)
         usage[slot] = max(0, min(amount, most))

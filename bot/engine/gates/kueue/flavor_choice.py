@@ -110,7 +110,7 @@ class FlavorChooser:
         ledger, name = self._ledger, self._queue.name
         owner = ledger.owner_of(name, {slot: amount})
         is_lent_out = owner is not None and bool(ledger.tree[owner].parent)
-        is_within_its_own = amount <= ledger.allowance(name, slot).quota
+        is_within_its_own = amount <= ledger.allotment(name, slot).quota
         return is_within_its_own or is_lent_out or self._queue.preempts_to_borrow_up_to is not None
 
     def _merit(self, prospect: _Prospect) -> tuple[int, ...]:
