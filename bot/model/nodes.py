@@ -292,10 +292,6 @@ class Node(Struct, frozen=True, gc=False):
         return gpus
 
     @property
-    def is_troubled(self) -> bool:
-        return bool(self.faults) or not self.is_open
-
-    @property
     def hardware(self) -> tuple[GpuCount, ...]:
         counts = tuple(GpuCount(pool.total, pool.label) for pool in self.pools if pool.total)
         return counts or (GpuCount(self.cards),)

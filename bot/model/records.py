@@ -21,7 +21,8 @@ OBSERVED = "observed"  # a category of GPU time that counts only how long we wer
 OTHER_TEAMS = "(others)"
 _MOST_TEAMS = 30  # in one sample, which bounds the metrics and the hourly rows
 
-Awaited = Literal["fit", "back", "empty", "start", "end"]
+Awaited = Literal["fit", "repair", "back", "empty", "start", "end"]
+"""A node is "back" once it is open to all. After its "repair" it may still be reserved."""
 Sample = Mapping[tuple[str, ...], int]
 """GPUs by category, model and team, and perhaps then by user."""
 

@@ -154,7 +154,8 @@ def _cells(context: Context, cluster: ClusterView, node: Node, holder: Member | 
     return [held_amount(node, holder), age(holder.since, context.now), use, ", ".join(filter(None, about))]
 
 
-def _status_of_empty(cluster: ClusterView, node: Node) -> State | Literal["free", "unavailable", "unknown"]:
+def _plain_word_for_empty(cluster: ClusterView, node: Node) -> State | Literal["free", "unavailable", "unknown"]:
+    """The fixed format has the scheduler's view, and no word for a faulty node."""
     usage_unknown = cluster.snapshot.usage_unknown
     if not node.is_open and not (usage_unknown and node.state == "draining"):
         return node.state
@@ -166,20 +167,15 @@ def _status_of_empty(cluster: ClusterView, node: Node) -> State | Literal["free"
 def _in_place_of_a_holder(cluster: ClusterView, node: Node) -> str:
     if node.in_use:
         return tr("held by hidden jobs")
-    match _status_of_empty(cluster, node):
-        case "free":
-            return tr_as("node", "free")
-        case "unavailable":
-            return tr("unavailable")
-        case "unknown":
-            return tr("unknown")
-        case state:
-            return state_name(state)
+    state = cluster.fleet.status_of(node).state
+    if state not in ("ready", "sleeping"):
+        return state_name(state)
+    return tr_as("node", "free") if any(pool.free for pool in node.pools) else tr("unknown")
 
 
 def _plain_line(cluster: ClusterView, node: Node) -> str:
     if not node.in_use:
-        return f"{node.name}: {_status_of_empty(cluster, node).upper()}"
+        return f"{node.name}: {_plain_word_for_empty(cluster, node).upper()}"
     labels = sorted({re.sub(r"\s", "_", printable(holder.label)) for holder in node.holders})
     total = sum(holder.gpus for holder in node.holders) or sum(pool.held for pool in node.pools)
     return " ".join([f"{node.name}: BUSY {total}", *labels])

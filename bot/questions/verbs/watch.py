@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bot.errors import InputError
 from bot.languages import mark, tr, tr_as, tr_n
-from bot.model import Job, Node, Role
+from bot.model import Job, Role
 from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
@@ -23,6 +23,7 @@ from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import search
+from bot.status import NodeStatus
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Table, Typed, tr_spans
 from bot.wording.jobs import role_number, role_text
@@ -31,13 +32,16 @@ from bot.wording.reasons import in_full
 MOST_WATCHES = 10
 LONGEST_WATCH = 30 * DAY
 
+_OF_A_NODE: tuple[Awaited, ...] = ("repair", "empty", "back")  # a new watch awaits the first that has not come
 _PROMISES: dict[Awaited, str] = {
     "start": mark("I'll message you once, when {name} starts."),
     "end": mark("I'll message you once, when {name} ends."),
+    "repair": mark("I'll message you once, when {name} is back."),
     "back": mark("I'll message you once, when {name} is back."),
     "empty": mark("I'll message you once, when {name} is empty."),
 }
 _PROMISES_FOR_NEXT_TIME: dict[Awaited, str] = {
+    "repair": mark("I'll message you the next time that {name} comes back."),
     "back": mark("I'll message you the next time that {name} comes back."),
     "empty": mark("I'll message you the next time that {name} becomes empty."),
 }
@@ -109,8 +113,12 @@ def _list_of_watches(watches: list[Watch], now: float) -> Document:
     return Document(headline, [watches_table(watches, now)])
 
 
-def has_come(awaited: Awaited, node: Node) -> bool:
-    return not node.in_use if awaited == "empty" else not node.is_troubled
+def has_come(awaited: Awaited, status: NodeStatus) -> bool:
+    if awaited == "empty":
+        return not status.node.in_use
+    if status.is_out_or_faulty:
+        return False
+    return awaited == "repair" or status.node.is_open
 
 
 def means_the_same(one: Query, other: Query) -> bool:
@@ -176,11 +184,13 @@ def _node_target(query: Query, context: Context, name: str, earlier: Watch | Non
         raise InputError(tr("{node} has no GPUs.", node=name))
     cluster, node = found
     query = query.but(words=("node", node.name), cluster=cluster.name)
-    if earlier and earlier.awaits in ("back", "empty"):
-        return _Target(query, earlier.awaits, is_so_already=has_come(earlier.awaits, node))
-    if not node.is_troubled and not node.in_use:
-        raise InputError(tr("{node} is ready and empty already.", node=node.name))
-    return _Target(query, "back" if node.is_troubled else "empty")
+    status = cluster.fleet.status_of(node)
+    if earlier and earlier.awaits in _OF_A_NODE:
+        return _Target(query, earlier.awaits, is_so_already=has_come(earlier.awaits, status))
+    for awaited in _OF_A_NODE:
+        if not has_come(awaited, status):
+            return _Target(query, awaited)
+    raise InputError(tr("{node} is ready and empty already.", node=node.name))
 
 
 def _job_target(query: Query, context: Context, name: str) -> _Target:
@@ -266,4 +276,5 @@ QUESTION = Question(
     # Translators: watch node and watch job are commands.
     examples={"watch 8 h100": mark("one message when it fits; also watch node NAME and watch job NAME")},
     kind="changes state",
+    reads=("counts", "telemetry"),
 )

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from bot.errors import InputError
+from bot.errors import InputError, UpstreamError
 from bot.model import Device
 from bot.model.records import Watch
 from bot.model.units import DAY, HOUR, MINUTE
@@ -135,6 +135,33 @@ async def test_watch_again_awaits_the_same_thing(slack, timeline):
         cluster.put(state)
         await bot.run(MINUTE)
         assert len(slack.direct("U1")) == messages
+
+
+async def test_a_watch_on_a_node_awaits_the_end_of_a_fault_that_only_telemetry_shows(slack, timeline):
+    cluster = Upstream([node("wrk-1")])
+    sound = Device(hosts=("wrk-1",), index="0", uuid="GPU-0", utilization=0)
+    cluster.devices = [sound.with_fault("double_bit_errors")]
+    bot, _ = await timeline(upstream=cluster)
+    await bot.run(2 * MINUTE)
+    assert "when wrk-1 is back" in await bot.ask("watch node wrk-1")
+    for devices, messages in ((cluster.devices, 0), (UpstreamError("unreachable"), 0), ([sound], 1)):
+        cluster.devices = devices
+        await bot.run(5 * MINUTE)
+        assert len(slack.direct("U1")) == messages
+    assert "wrk-1 is back" in slack.direct("U1")[0]["text"]
+
+
+async def test_a_reserved_node_is_back_once_it_is_repaired_and_then_empty(slack, timeline):
+    kept = {"taints": ["dedicated=vision:NoSchedule"]}
+    bot, cluster = await timeline([node("wrk-1", ready="Unknown", **kept), *HEALTHY[1:]])
+    await bot.ask("watch node wrk-1")
+    cluster.put(node("wrk-1", **kept))
+    await bot.run(MINUTE)
+    assert "when wrk-1 is empty" in await bot.ask("watch node wrk-1")
+    cluster.remove("train")
+    await bot.run(MINUTE)
+    back, empty = slack.direct("U1")
+    assert "wrk-1 is back" in back["text"] and "wrk-1 is empty" in empty["text"]
 
 
 async def test_several_nodes_are_counted_in_plain_words(slack, timeline):

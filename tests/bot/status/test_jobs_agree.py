@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from bot.errors import InputError
 from bot.model.units import MINUTE
 from bot.store import Store
 from tests.support.answers import Answers
@@ -45,6 +46,18 @@ def check_state_and_counts(job, answers):
         assert the_one(holders)["gpus"] == job.gpus_each
         (fate,) = answers.rows(f"impact {node}", "jobs", job.name)
         assert fate["gpus"] == fate["gpus_elsewhere"] + job.gpus_each == job.gpus_each * len(job.nodes)
+
+
+async def check_watch(bot, job, answers):
+    """It awaits a start exactly if some of the job waits, and is refused exactly if `why` says never."""
+    is_hopeless = not job.nodes and answers.json[f"why {job.name}"]["verdict"] == "never"
+    if is_hopeless:
+        with pytest.raises(InputError, match="can never start"):
+            await bot.reply(f"watch job {job.name}")
+        return
+    (saved,) = (await bot.reply(f"watch job {job.name}")).result.changes()
+    assert saved.record.awaits == ("start" if job.members_waiting else "end")
+    await bot.reply("unwatch")
 
 
 def check_stall(job, answers, cluster, slack):
@@ -100,6 +113,7 @@ async def test_all_that_mention_a_job_agree(scheduler, slack, tmp_path, caplog):
         answers = await Answers().gather(bot, cluster)
         for job in cluster.jobs:
             check_state_and_counts(job, answers)
+            await check_watch(bot, job, answers)
             seen["stalled"] += check_stall(job, answers, cluster, slack)
             if job.members_waiting:
                 seen.update(check_wait(job, answers))

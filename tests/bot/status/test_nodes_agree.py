@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from bot.errors import InputError
 from bot.model import hostlist
 from bot.model.units import MINUTE
 from bot.store import Store
@@ -162,6 +163,28 @@ def is_named_in(notice, name):
     return bool(re.search(rf"\b{name}\b", notice)) or any(hostlist.is_listed(name, it) for it in lists)
 
 
+def check_empty_cell(answers, node):
+    if not node.holders:
+        (line,) = (line for line in answers.text["busy all"].splitlines() if line.startswith(f"{node.name} "))
+        assert line.split()[-1] == ("free" if state(node) == "ready" else state(node)), line
+
+
+async def check_watch(bot, node):
+    """It awaits the end of what the other answers say of the node."""
+    try:
+        (saved,) = (await bot.reply(f"watch node {node.name}")).result.changes()
+    except InputError as error:
+        assert "ready and empty already" in str(error) and state(node) == "ready" and not node.holders
+        return
+    await bot.reply("unwatch")
+    if is_out_or_faulty(node):
+        assert saved.record.awaits == "repair"
+    elif node.holders:
+        assert saved.record.awaits == "empty"
+    else:
+        assert (saved.record.awaits, state(node)) == ("back", "reserved")
+
+
 def check_totals(answers, cluster, metrics):
     total = Counter()
     for row in answers.json["map"]["map"]:
@@ -218,6 +241,8 @@ async def test_all_that_mention_a_node_agree(scheduler, slack, tmp_path):
                 check_faults(answers, node, faulty_nodes)
                 check_counts(answers, node)
                 check_incidents(answers, node, notices_in(slack))
+                check_empty_cell(answers, node)
+                await check_watch(bot, node)
                 seen.update([f"is {state(node)}", node.trouble, *faults(node)])
             seen += check_totals(answers, cluster, await metrics_of(bot))
             cluster.change_troubles()
