@@ -5,15 +5,17 @@ python -m benchmarks [PATH-OF-ANOTHER-gpus]    that release is measured too, whe
 
 import asyncio
 import compileall
+import io
 import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -235,9 +237,9 @@ async def main(beside: str | None = None) -> None:
     async def with_each_release(measure: Callable[[str], Awaitable[None]]) -> None:
         await measure(GPUS)
         if beside:
-            print("The other release:")
-            await measure(beside)
-            print("This one:")
+            with redirect_stdout(io.StringIO()) as lines:
+                await measure(beside)
+            print(textwrap.indent(lines.getvalue(), "       the other release: "), end="")
 
     for package in ("bot", "handlers"):
         compileall.compile_dir(package, quiet=1)  # as an install does

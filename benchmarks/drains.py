@@ -16,7 +16,7 @@ async def measure(kubeconfig: str, program: str) -> None:
             started = time.perf_counter()
             answer = await slack.command(f"impact {hosts}")
             seconds.append(time.perf_counter() - started)
-            assert "elsewhere" in answer["text"], answer["text"]
+            assert "jobs" in answer["text"], answer["text"]
         median = statistics.median(seconds)
         report(
             f"impact on {_NODES} nodes", f"{median * 1000:.0f} ms, slowest {max(seconds) * 1000:.0f} ms", median <= 0.2

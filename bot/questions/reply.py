@@ -40,7 +40,7 @@ class Envelope(Struct, omit_defaults=True):
 
 @dataclass(frozen=True, eq=False)
 class CachedResult:
-    """A result with its document, which all who are given it share."""
+    """A result with its document, which all who are given it share. It equals only itself."""
 
     result: Result
     context: Context
@@ -52,7 +52,7 @@ class CachedResult:
 
 @dataclass(frozen=True)
 class Reply:
-    """Equal ones read the same, but for the data's age."""
+    """People with equal ones may share a message, so whatever shows in that must be compared, but the data's age."""
 
     query: Query
     question: Question = field(compare=False)

@@ -79,7 +79,7 @@ def ask(options: argparse.Namespace) -> int:
         return remote.run(options)
     from handlers.cli import ask
 
-    return _wait_for(ask.run(options, _config_of(options)))
+    return _run_async(ask.run(options, _config_of(options)))
 
 
 def _serve(options: argparse.Namespace) -> int:
@@ -87,26 +87,26 @@ def _serve(options: argparse.Namespace) -> int:
     from handlers.server import serve
 
     config = _config_of(options)
-    return _wait_for(serve.run(config, lambda: collectors_for(options, config), has_slack=not options.no_slack))
+    return _run_async(serve.run(config, lambda: collectors_for(options, config), has_slack=not options.no_slack))
 
 
 def _demo(options: argparse.Namespace) -> int:
     from handlers.preview import demo
     from handlers.printing import terminal
 
-    return _wait_for(demo.run(options.port, options.language, terminal.text))
+    return _run_async(demo.run(options.port, options.language, terminal.text))
 
 
 def _doctor(options: argparse.Namespace) -> int:
     from handlers.cli import doctor
 
-    return _wait_for(doctor.run(options))
+    return _run_async(doctor.run(options))
 
 
 def _init(options: argparse.Namespace) -> int:
     from handlers.cli import first_config
 
-    return _wait_for(first_config.run(options))
+    return _run_async(first_config.run(options))
 
 
 def _mcp(options: argparse.Namespace) -> int:
@@ -114,7 +114,7 @@ def _mcp(options: argparse.Namespace) -> int:
         from handlers.cli import agents
     except ImportError:
         raise InputError(tr("This needs an extra: pip install '{package}'", package=".[mcp]")) from None
-    return _wait_for(agents.run(options, _config_of(options)))
+    return _run_async(agents.run(options, _config_of(options)))
 
 
 def _backtest(options: argparse.Namespace) -> int:
@@ -131,8 +131,8 @@ def _copy_state(options: argparse.Namespace) -> int:
     return 0
 
 
-def _wait_for(command: Coroutine[Any, Any, int]) -> int:
-    import asyncio  # which would take a fifth of the time of `gpus --server`
+def _run_async(command: Coroutine[Any, Any, int]) -> int:
+    import asyncio  # late, since `gpus --server` doesn't need it, and would take a quarter longer
 
     return asyncio.run(command)
 

@@ -103,21 +103,29 @@ class Answerer:
             self._answered(verb, time.perf_counter() - started)
 
     async def laid_out(self, reply: Reply, surface: Surface, *notes: Text, asked_in: str | None = None) -> Json:
-        """Its buttons keep to the language `asked_in`. Those of a post keep to the post's own, whoever clicks."""
+        """Those who ask the same at the same moment get the same message, so don't change it.
+
+        Its buttons keep to the language `asked_in`. Those of a post keep to the post's own, whoever clicks.
+        """
         if surface in ("public", "card", "drill-down") and reply.language != self._config.language:
             asked_in = reply.language
 
-        def lay_out() -> Json:
-            return with_language(blocks.message(reply, surface, self._config.slack.command, notes), asked_in)
+        async def lay_out() -> Json:
+            slash = self._config.slack.command
+            return await self._dispatcher.lanes.run(
+                lambda: with_language(blocks.message(reply, surface, slash, notes), asked_in)
+            )
 
-        # A burst of people who ask the same share one message, so nobody may change it.
-        key = reply, surface, asked_in, tuple(spans(notes))
-        if key in self._being_laid_out:
-            step_aside()  # they need no thread for it
-        else:
-            self._being_laid_out[key] = asyncio.create_task(self._dispatcher.lanes.run(lay_out))
+        key = reply, surface, asked_in, *[tuple(spans(note)) for note in notes]
+        if key not in self._being_laid_out:
+            self._being_laid_out[key] = asyncio.create_task(lay_out())
             self._being_laid_out[key].add_done_callback(lambda _: self._being_laid_out.pop(key))
-        return await asyncio.shield(self._being_laid_out[key])
+            return await asyncio.shield(self._being_laid_out[key])
+        step_aside()  # this asker only waits, so their next question may start
+        try:
+            return await asyncio.shield(self._being_laid_out[key])
+        except Busy:  # which may be about the first asker's own share of the slow line
+            return await lay_out()
 
     async def _about_a_file(self, words: str, pasted: JobFile | None, origin: Origin) -> SlackMessage:
         """A job's file may hold secrets, so the answer is private, and so is any error."""

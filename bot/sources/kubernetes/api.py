@@ -59,12 +59,12 @@ class Api:
         self._login: asyncio.Future[Credentials] | None = None
         self._session: aiohttp.ClientSession | None = None
 
-    async def get(self, path: str, params: Params | None = None, peek: Peek | None = None) -> bytes:
-        """`peek` is shown the reply's first bytes as they arrive, unless it comes through kubectl."""
+    async def get(self, path: str, params: Params | None = None, *, peek: Peek | None = None) -> bytes:
+        """`peek` is shown as much of the reply as arrives first, which may be little. Through kubectl it sees none."""
         if self.via:
             return await self._through(self.via, path, params or {})
         try:
-            return await self.send("GET", path, peek, params=params)
+            return await self.send("GET", path, peek=peek, params=params)
         except Unauthenticated as error:
             # With no kubeconfig, kubectl would try an address of its own.
             can_fall_back = self.settings.client == "auto" and kubeconfig.existing_files(self.settings.kubeconfig)
@@ -80,7 +80,7 @@ class Api:
             self.via = program
             return content
 
-    async def send(self, method: str, path: str, peek: Peek | None = None, **options: Any) -> bytes:
+    async def send(self, method: str, path: str, *, peek: Peek | None = None, **options: Any) -> bytes:
         async with self._request(method, path, **options) as response:
             pieces = [await response.content.readany()]
             if peek:

@@ -37,7 +37,7 @@ def find_context(configured: str | None, name: str | None) -> Context:
 
 
 def _contents(configured: str | None) -> list[dict[str, Any]]:
-    import yaml
+    import yaml  # late, since a bot with only Slurm never needs it
 
     contents = []
     for path in existing_files(configured):

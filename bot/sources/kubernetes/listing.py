@@ -12,7 +12,7 @@ from bot.sources.kubernetes.api import Api, Params, Refused, if_refused
 from bot.sources.kubernetes.inventory import Inventory
 from bot.sources.kubernetes.kinds import ObjectKind
 from bot.sources.kubernetes.objects import Object
-from bot.sources.kubernetes.paging import Pace, decode_reply, pages
+from bot.sources.kubernetes.paging import Paging, decode_reply, pages
 
 _ATTEMPTS = 3
 
@@ -79,14 +79,14 @@ async def list_records(
     kind: ObjectKind,
     path: str,
     params: Params,
-    pace: Pace,
+    paging: Paging,
     report: Callable[[int], None] = lambda _: None,
 ) -> tuple[dict[str, Any], str]:
     """Every record of one kind, and the version to watch from."""
     # With the inventory's own strings as keys, to save memory. None stands for what is not listed yet.
     records: dict[str, Any] = dict.fromkeys(inventory.records[kind.name])
     version, items_seen = "", 0
-    async for page in pages(api, path, params, pace):
+    async for page in pages(api, path, params, paging):
         for position, item in enumerate(page.items or ()):
             keyed = inventory.read(kind, item)
             known = inventory.records[kind.name].get(keyed.key)

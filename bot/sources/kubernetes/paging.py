@@ -14,13 +14,13 @@ from bot.sources.kubernetes.objects import Object, T, decode
 _NEXT_TOKEN = re.compile(rb'\{[^{]*"metadata":\{[^{}]*"continue":"([\w=-]+)"')
 
 
-class Pace(NamedTuple):
+class Paging(NamedTuple):
     page_size: int
-    pages_ahead: int  # that the server may be making while we read one
+    pages_ahead: int  # that may be on their way, or waiting, while one is read
 
 
-STEADY = Pace(500, 1)  # as kubectl's. It spares the API server, and a running bot's memory
-HURRIED = Pace(1000, 3)  # while someone waits at a terminal: it takes a quarter less time
+STEADY = Paging(page_size=500, pages_ahead=1)  # spares the API server, and a running bot's memory
+HURRIED = Paging(page_size=1000, pages_ahead=3)  # while someone waits at a terminal: it takes a quarter less time
 
 
 class PageMetadata(Object):
@@ -33,40 +33,18 @@ class Page(Object):
     metadata: PageMetadata = field(default_factory=PageMetadata)
 
 
-async def pages(api: Api, path: str, params: Params, pace: Pace) -> AsyncIterator[Page]:
-    params = {**params, "limit": str(pace.page_size)}
-    downloads: dict[str, asyncio.Task[bytes]] = {}  # by continue token
-    room_ahead = asyncio.Semaphore(pace.pages_ahead)
-
-    async def download(token: str) -> bytes:
-        await room_ahead.acquire()
-        return await api.get(path, {**params, "continue": token} if token else params, peek=ask_for_the_next)
-
-    def ask_for(token: str) -> None:
-        if token not in downloads:
-            downloads[token] = asyncio.create_task(download(token))
-
-    def ask_for_the_next(first_bytes: bytes) -> None:
-        if found := _NEXT_TOKEN.match(first_bytes):
-            ask_for(found[1].decode())
-
-    token = ""
-    ask_for(token)
+async def pages(api: Api, path: str, params: Params, paging: Paging) -> AsyncIterator[Page]:
+    downloads = _Downloads(api, path, params, paging)
     try:
-        while True:
-            page = decode_reply(await downloads[token], Page)
-            del downloads[token]
-            room_ahead.release()
-            token = page.metadata.next
-            if not token:
-                yield page
-                return
-            ask_for(token)  # unless the page's first bytes have named it
+        page = decode_reply(await downloads.take(token=""), Page)  # the first page has no token
+        while token := page.metadata.next:
+            downloads.start(token)
             await asyncio.sleep(0)  # so that the request leaves now
             yield page
+            page = decode_reply(await downloads.take(token), Page)
+        yield page
     finally:
-        for task in downloads.values():
-            task.cancel()
+        downloads.cancel()
 
 
 def decode_reply(content: bytes, shape: type[T]) -> T:
@@ -74,3 +52,40 @@ def decode_reply(content: bytes, shape: type[T]) -> T:
         return decode(content, shape)
     except (ValueError, RecursionError) as error:
         raise Garbled(f"the reply is not Kubernetes JSON ({error})") from None
+
+
+class _Downloads:
+    """The pages of one list. Where there is room ahead, each is asked for as soon as the one before names it."""
+
+    def __init__(self, api: Api, path: str, params: Params, paging: Paging) -> None:
+        self._api, self._path = api, path
+        self._params = {**params, "limit": str(paging.page_size)}
+        self._most_ahead = paging.pages_ahead
+        self._ahead: dict[str, asyncio.Task[bytes]] = {}  # by continue token
+        self._unasked_token: str | None = None
+
+    def start(self, token: str) -> None:
+        if token not in self._ahead:
+            params = {**self._params, "continue": token} if token else self._params
+            self._ahead[token] = asyncio.create_task(self._api.get(self._path, params, peek=self._note_next_token))
+
+    async def take(self, token: str) -> bytes:
+        self.start(token)
+        content = await self._ahead[token]
+        del self._ahead[token]
+        self._prefetch()
+        return content
+
+    def cancel(self) -> None:
+        for download in self._ahead.values():
+            download.cancel()
+
+    def _note_next_token(self, first_bytes: bytes) -> None:
+        if found := _NEXT_TOKEN.match(first_bytes):
+            self._unasked_token = found[1].decode()
+            self._prefetch()
+
+    def _prefetch(self) -> None:
+        if self._unasked_token and len(self._ahead) < self._most_ahead:
+            self.start(self._unasked_token)
+            self._unasked_token = None

@@ -265,7 +265,13 @@ def test_a_question_imports_only_what_it_needs(tmp_path):
     code = "import sys; from handlers.cli import main; main(['--file', 'slurm.json']); print(*sys.modules)"
     modules = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert "bot.questions.dispatcher" in modules
-    assert not modules & {"slack_bolt", "matplotlib", "kubernetes", "aiohttp", "rich"}
+    assert not modules & {"slack_bolt", "matplotlib", "kubernetes", "aiohttp", "rich", "yaml"}
+
+
+def test_asking_a_server_imports_no_event_loop():
+    code = "import sys; from handlers.cli import main; main(['--server', 'http://127.0.0.1:1']); print(*sys.modules)"
+    modules = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
+    assert "handlers.cli.remote" in modules and "asyncio" not in modules
 
 
 def test_what_may_be_held_by_something_unreadable_is_not_offered(ask):

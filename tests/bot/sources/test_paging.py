@@ -52,22 +52,37 @@ async def cluster(tmp_path):
         await api.close()
 
 
-async def read(api, pace, items):
-    async for page in pages(api, "/pods", {}, pace):
+async def read(api, paging, items):
+    async for page in pages(api, "/pods", {}, paging):
         items += [int(bytes(item)) for item in page.items]
 
 
-@pytest.mark.parametrize(("pace", "at_once"), [(STEADY, [0]), (HURRIED, [0, 1, 2])])
-async def test_only_so_many_pages_are_under_way_and_each_is_read_once_in_order(cluster, pace, at_once):
+@pytest.mark.parametrize(("paging", "at_once"), [(STEADY, [0]), (HURRIED, [0, 1, 2])])
+async def test_only_so_many_pages_are_under_way_and_each_is_read_once_in_order(cluster, paging, at_once):
     server, api = cluster
     items = []
-    reading = asyncio.create_task(read(api, pace, items))
+    reading = asyncio.create_task(read(api, paging, items))
     await eventually(lambda: len(server.asked) >= len(at_once))
     await asyncio.sleep(0.1)
     assert server.asked == at_once
     server.may_finish.set()
     await reading
     assert items == server.asked == list(range(PAGES))
+
+
+@pytest.mark.parametrize("paging", [STEADY, HURRIED])
+async def test_a_reader_that_pauses_is_only_so_far_behind_and_one_that_stops_leaves_nothing(cluster, paging):
+    server, api = cluster
+    server.may_finish.set()
+    reader = pages(api, "/pods", {}, paging)
+    await anext(reader)
+    await eventually(lambda: len(server.asked) > paging.pages_ahead)
+    await asyncio.sleep(0.1)
+    assert server.asked == list(range(1 + paging.pages_ahead))
+    server.may_finish.clear()
+    await anext(reader)
+    await reader.aclose()
+    await eventually(lambda: not [task for task in asyncio.all_tasks() if "Api.get" in repr(task)])
 
 
 async def test_a_page_ahead_that_is_refused_fails_the_list_in_its_turn(cluster):
