@@ -60,6 +60,10 @@ class Cluster(Section, frozen=True, tag_field="kind", kw_only=True):
     def is_restricted(self) -> bool:
         return bool(self.channels or self.members)
 
+    @property
+    def numbers_gpus_as_exporters_do(self) -> bool:
+        return False
+
     def shows_to(self, member: str | None, channel: str | None) -> bool:
         """`member` is None when everyone in the channel will read the answer."""
         return not self.is_restricted or channel in self.channels or member in self.members
@@ -94,6 +98,11 @@ class Slurm(Cluster, frozen=True, tag="slurm"):
     token_file: str | None = None
     ca_file: str | None = None
     gpu_order_agrees: bool = False
+
+    @property
+    def numbers_gpus_as_exporters_do(self) -> bool:
+        """Slurm goes by their device files, and exporters by the driver's order. Only the site knows if those agree."""
+        return self.gpu_order_agrees
 
     def __post_init__(self) -> None:
         if self.url and not self.token_file:

@@ -15,7 +15,7 @@ together). `verdicts.judge` is that whole way, with reasons, and `fitting.find_p
 
 from bot.engine import copies
 from bot.engine.alike import demands_of, demands_when_empty, without_its_size
-from bot.engine.empty import by_kind, emptied, empty_node, from_the_start
+from bot.engine.empty import emptied, empty_node, from_the_start, grouped_by_kind
 from bot.engine.filters.capacity import Needs, usable_gpus
 from bot.engine.filters.node_filter import pools_that_let_in
 from bot.engine.fitting import find_placement, fits_when_empty, never_fitting, which_fit_when_empty
@@ -43,7 +43,6 @@ __all__ = [
     "Risks",
     "VictimChooser",
     "binding_quotas",
-    "by_kind",
     "can_be_steered",
     "charges",
     "copies",
@@ -54,6 +53,7 @@ __all__ = [
     "find_placement",
     "fits_when_empty",
     "from_the_start",
+    "grouped_by_kind",
     "judge",
     "least_harm_on",
     "least_harms",

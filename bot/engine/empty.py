@@ -107,21 +107,21 @@ def _a_handful_emptied(snapshot: Snapshot) -> Snapshot:
 
 @once_per_snapshot
 def _exact_kinds(snapshot: Snapshot) -> _Kinds:
-    return by_kind(snapshot.nodes, lambda size: size)
+    return grouped_by_kind(snapshot.nodes, lambda size: size)
 
 
 @once_per_snapshot
 def _rough_kinds(snapshot: Snapshot) -> _Kinds:
-    return by_kind(snapshot.nodes)
+    return grouped_by_kind(snapshot.nodes)
 
 
 @once_per_snapshot
 def _rough_plain_kinds(snapshot: Snapshot) -> _Kinds:
-    return by_kind(snapshot.plain_nodes)
+    return grouped_by_kind(snapshot.plain_nodes)
 
 
-def by_kind(nodes: Iterable[Node], size_key: Callable[[Amounts], Hashable] = roughly) -> _Kinds:
-    """Nodes that the filters can't tell apart once they are empty, but by their labels and their exact size."""
+def grouped_by_kind(nodes: Iterable[Node], size_key: Callable[[Amounts], Hashable] = roughly) -> _Kinds:
+    """By all that the filters see of an empty node. Labels are ignored, and sizes are compared by `size_key`."""
     kinds: dict[Hashable, list[Node]] = defaultdict(list)
     for node in nodes:
         pools = [

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from bot.engine import (
     Needs,
-    by_kind,
     copies,
     demands_of,
     demands_when_empty,
     empty_node,
+    grouped_by_kind,
     pools_that_let_in,
     with_its_volumes,
     without_its_size,
@@ -40,7 +40,7 @@ _MOST_NODES_EXCLUDED = 128
 
 
 class _PoolTimes(Struct, order=True, gc=False):
-    """When each GPU of one pool comes free."""
+    """When each GPU of one pool comes free. They are ordered so that seats which tie in a heap go by their keys."""
 
     key: PoolKey
     times: list[float]  # in order
@@ -87,23 +87,16 @@ class FreeTimes:
         self._cluster = copies.without_quotas(bare_cluster(snapshot))
         nodes = [repaired(node) if node.name in comebacks else node for node in snapshot.nodes]
         usable = [node for node in nodes if node.is_open or node.state == "reserved"]
-        self._kinds = list(map(_Kind.of, by_kind(usable)))
-        self._pools: dict[PoolKey, _PoolTimes] = {}
-        for node in usable:
-            for pool in node.pools:
-                key = node.name, pool.resource
-                self._pools[key] = _PoolTimes(key, [snapshot.observed_at] * pool.vacant)
+        self._kinds = list(map(_Kind.of, grouped_by_kind(usable)))
+        self._pools = {pool.key: pool for pool in _vacant_now(usable, snapshot.observed_at)}
         for runner in running:
             for member in runner.members:
-                if held := self._pools.get((member.node, member.resource)):
-                    held.times += [runner.ends] * member.gpus
-        for each in self._pools.values():
-            each.times.sort()
+                if pool := self._pools.get((member.node, member.resource)):
+                    pool.times += [runner.ends] * member.gpus
+        for pool in self._pools.values():
+            pool.times.sort()
         for name, back in comebacks.items():
-            node = nodes_by_name(snapshot)[name]
-            for pool in node.pools:
-                out = pool.unhealthy if node.is_open and not pool.withheld else pool.capacity
-                self.hold({(name, pool.resource): out}, until=back)
+            self.hold(_out_on(nodes_by_name(snapshot)[name]), until=back)
         self._choices: LRUCache[Hashable, list[tuple[str, list[_Seat]]]] = LRUCache(_DEMANDS_KEPT)
         self._large_enough = lru_cache(_DEMANDS_KEPT)(partial(_large_enough_among, self._kinds))
         self._seats: dict[Hashable, list[list[_Seat]]] = {}  # heaps, which jobs that ask alike share
@@ -246,6 +239,20 @@ class Backlog:
         if not self._at_quota[demands]:
             return []
         return self._ends.get(("user", job.user)) or self._ends.get(("team", job.team), [])
+
+
+def _vacant_now(nodes: Iterable[Node], now: float) -> Iterator[_PoolTimes]:
+    for node in nodes:
+        for pool in node.pools:
+            yield _PoolTimes((node.name, pool.resource), [now] * pool.vacant)
+
+
+def _out_on(node: Node) -> dict[PoolKey, int]:
+    """The GPUs that come back with its repair."""
+    out = {}
+    for pool in node.pools:
+        out[node.name, pool.resource] = pool.unhealthy if node.is_open and not pool.withheld else pool.capacity
+    return out
 
 
 def _large_enough_among(kinds: Sequence[_Kind], amounts: Amounts) -> tuple[_LargeEnough, ...]:

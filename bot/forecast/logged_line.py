@@ -19,6 +19,7 @@ _FOR_ROOM = Wait("resources", WaitReason("not_placed"), "")
 _PROFILE = Profile(
     gates=(),
     backfills=True,
+    starts_jobs_whole=True,
     has_partitions=True,
     victims="by priority",
     drain="waits",

@@ -18,7 +18,8 @@ class QuotaUse:
         self.quotas = [replace(quota, nodes_in_use={}) for quota in tracked]
         self._snapshot = snapshot
         # Nor do they say which queue they came through, so we go by their team's waiting jobs.
-        self._queues = {job.team: dict(job.traits) for job in snapshot.waiting if not job.partitions and job.traits}
+        queued = () if snapshot.profile.has_partitions else snapshot.waiting
+        self._queues = {job.team: dict(job.traits) for job in queued if job.traits}
         self._known: dict[Hashable, tuple[Traits, list[int]]] = {}
 
     def add(self, holders: Sequence[Member], pool: Pool, sign: int) -> None:

@@ -29,4 +29,4 @@ def is_overdue(member: Member, now: float) -> bool:
 
 def is_a_service(part: Member | Job) -> bool:
     """Its replicas are replaced when they end."""
-    return part.owner is not None and not part.owner.is_gang and not part.id
+    return part.owner is not None and not part.owner.is_gang and part.owner.kind != "array"

@@ -258,8 +258,8 @@ class Job(Struct, frozen=True, gc=False):
 
     @property
     def is_past_every_quota(self) -> bool:
-        """A gang scheduler's queue is the only one that still holds a pod back once it exists."""
-        return self.already_admitted and "gang-queue" not in dict(self.traits)
+        """It is admitted, and in no gang queue, whose quotas count a pod only once it is placed."""
+        return self.already_admitted and not self.trait("gang-queue")
 
     @property
     def state(self) -> JobState:

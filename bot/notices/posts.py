@@ -91,7 +91,7 @@ def _parent(key: str, channel: str, group: Sequence[Incident], mutes: MuteIndex)
 def _replies(parent: Post, group: Sequence[Incident], now: float) -> Iterator[Post]:
     for reply in replies_due(group, now):
         if isinstance(reply, Summary):
-            # It has the key of its first change, of which an earlier release may have told the thread already.
+            # It has the key of its first change, so that a thread that has heard of that is not told again.
             change, document, broadcast = reply.changes[0], summary_message(reply), False
         else:
             change, document, broadcast = reply, reply_message(reply), _would_go_unseen(reply)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from bot.errors import InputError
 from bot.languages import tr
 from bot.model import Job, Owner
+from bot.model.arrays import array_of, task_indices
 from bot.model.endings import Ending
 from bot.model.job_names import PATTERNS_LOOK_BACK, matcher_of
 from bot.model.job_runs import JobRun, run_id
@@ -21,7 +22,6 @@ from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.endings.runs import runs_since
 from bot.questions.find_jobs import JobIn, name_or_id, remembered_run
-from bot.sources.slurm.gres import array_indices
 
 _CONTROLLER_REMEMBERS = 5 * MINUTE  # an ended job, by Slurm's default
 _ARRAYS_LOOK_BACK = 2 * WEEK  # for one of which only the id is known
@@ -70,10 +70,10 @@ def sweep_called(context: Context, name: str, found: Sequence[JobIn]) -> Counted
         return _forgotten_array(context, typed) if typed.isdecimal() else None
 
     is_named = _name_of_whole(job).lower() in (typed, cluster.reading.cluster.workload_name(typed))
-    if array := _array_of(job.id):
+    if array := array_of(job.id):
         if not (is_named or typed.partition("_[")[0] == array):
             return None
-        runs = runs_since(context, cluster, _submitted(context, job), lambda run: _array_of(run.id) == array)
+        runs = runs_since(context, cluster, _submitted(context, job), lambda run: array_of(run.id) == array)
         return _array(context, cluster, job, runs)
     return _batch_job(cluster, job) if is_named else None
 
@@ -106,7 +106,7 @@ def _family_on(context: Context, cluster: ClusterView, pattern: str) -> Iterator
     start = min([context.now - PATTERNS_LOOK_BACK, *(_submitted(context, job) for job in listed)])
     ended = defaultdict(list)
     for run in runs_since(context, cluster, start, lambda run: bool(has_name(run.name) and has_team(run.team))):
-        ended[_array_of(run.id) or run.id].append(run)
+        ended[array_of(run.id) or run.id].append(run)
 
     for job in ongoing:
         runs = ended.pop(job.whole_id or run_id(job), [])
@@ -116,7 +116,7 @@ def _family_on(context: Context, cluster: ClusterView, pattern: str) -> Iterator
 
 
 def _counted(context: Context, cluster: ClusterView, job: Job, ended: Sequence[JobRun]) -> Counted:
-    if _array_of(job.id):
+    if array_of(job.id):
         return _array(context, cluster, job, ended)
     if batch_job := _batch_job(cluster, job):
         return batch_job
@@ -141,7 +141,7 @@ def _batch_job(cluster: ClusterView, job: Job) -> Counted | None:
 
 def _forgotten_array(context: Context, array: str) -> Counted | None:
     for cluster in context.clusters:
-        if runs := runs_since(context, cluster, context.now - _ARRAYS_LOOK_BACK, lambda it: _array_of(it.id) == array):
+        if runs := runs_since(context, cluster, context.now - _ARRAYS_LOOK_BACK, lambda it: array_of(it.id) == array):
             return _array(context, cluster, _as_job(_latest_first(runs)[0]), runs)
     return None
 
@@ -149,10 +149,10 @@ def _forgotten_array(context: Context, array: str) -> Counted | None:
 def _array(context: Context, cluster: ClusterView, job: Job, ended: Sequence[JobRun]) -> Counted:
     """A task that was requeued counts once, as what it is now."""
     running = set() if job.ending else {holder.id for holder in job.holders}
-    ongoing = {index for task in (*running, *(part.id for part in job.waiting)) for index in _indices(task)}
+    ongoing = {index for task in (*running, *(part.id for part in job.waiting)) for index in task_indices(task)}
     last_runs: dict[int, JobRun] = {}
     for run in reversed(_latest_first(ended)):
-        last_runs |= {index: run for index in _indices(run.id) if index not in ongoing}
+        last_runs |= {index: run for index in task_indices(run.id) if index not in ongoing}
 
     under_way = Progress(running=len(running), waiting=sum(part.tasks for part in job.waiting))
     progress = Progress.sum_of([under_way, *(Progress.of_ended(run.ending) for run in last_runs.values())])
@@ -162,13 +162,13 @@ def _array(context: Context, cluster: ClusterView, job: Job, ended: Sequence[Job
 
 def _may_be_short(context: Context, cluster: ClusterView, job: Job, indices: Sequence[int]) -> bool:
     """Slurm doesn't say how large an array was. Its tasks start in order, so those forgotten leave a gap."""
-    if _array_of(job.id) in cluster.snapshot.accounted_arrays or not indices:
+    if array_of(job.id) in cluster.snapshot.accounted_arrays or not indices:
         return False
     steps = {later - earlier for earlier, later in pairwise(indices)}
     if len(steps) > 1 or indices[0] > 1:
         return True
     is_young = job.since and context.now - _submitted(context, job) < _CONTROLLER_REMEMBERS
-    was_recorded = context.records.ended_called(cluster.name, f"{_array_of(job.id)}_1")  # so task 0 would be too
+    was_recorded = context.records.ended_called(cluster.name, f"{array_of(job.id)}_1")  # so task 0 would be too
     return indices[0] == 1 and not (is_young or was_recorded)
 
 
@@ -180,21 +180,12 @@ def _submitted(context: Context, job: Job) -> float:
 def _as_job(run: JobRun) -> Job:
     """We may not have seen how it ended."""
     job = replace(run.as_ended_job(), ending=run.ending or Ending("GONE", run.ended))
-    array = _array_of(run.id)
+    array = array_of(run.id)
     return replace(job, owner=Owner("array", run.name, id=array, is_gang=False)) if array else job
 
 
 def _name_of_whole(part: Part) -> str:
     return (part.owner or part).name
-
-
-def _array_of(job_id: str | None) -> str | None:
-    array, is_a_task, _ = (job_id or "").partition("_")
-    return array if is_a_task and array.isdecimal() else None
-
-
-def _indices(task_id: str | None) -> list[int]:
-    return array_indices((task_id or "").partition("_")[2])
 
 
 def _latest_first(runs: Sequence[JobRun]) -> list[JobRun]:

@@ -123,7 +123,7 @@ def past_jobs(
         ended = with_the_unrecorded(context, cluster, stored, span.start, is_theirs)
         runs = [*ended, *filter(is_theirs, _running(cluster, wanted, context.now))]
         runs = [run for run in runs if run.started and run.started < span.end and run.ended != span.start]
-        has_unplaced = wanted is not None and not all(run.seats for run in runs)  # as earlier releases stored them
+        has_unplaced = wanted is not None and not all(run.seats for run in runs)  # so they may have run there
         is_recorded = len(stored) < MOST_RUNS and _was_observed(context, cluster, span)
         if has_unplaced or not (is_recorded or _is_accounted_for(context, cluster, span)):
             incomplete.append(cluster.name)

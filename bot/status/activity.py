@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 from statistics import fmean
 from typing import NamedTuple, Self
 
-from bot.config import Cluster, Idle, Slurm
+from bot.config import Cluster, Idle
 from bot.model import Device, Member, Node, Pool, Snapshot
 from bot.model.node_names import short_host
 from bot.model.per_snapshot import nodes_by_name
@@ -187,10 +187,8 @@ class Activity:
 
     def _by_device_id(self, node: Node, device: Device) -> list[Member]:
         ids = {device.uuid}
-        # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
-        orders_agree = isinstance(self.settings, Slurm) and self.settings.gpu_order_agrees
         # Scheduler indices count slices where an exporter counts cards, so they match only on whole cards.
-        if orders_agree and all(pool.kind != "mig" for pool in node.pools):
+        if self.settings.numbers_gpus_as_exporters_do and all(pool.kind != "mig" for pool in node.pools):
             ids.add(device.index)
         ids.discard("")
         return [holder for holder in node.holders if holder.devices and not ids.isdisjoint(holder.devices)]

@@ -135,7 +135,7 @@ def _ended_by_its_node(outage: Outage, run: JobRun, ending: Ending, at: float) -
 
 
 def _may_have_been_on(outage: Outage, run: JobRun, ending: Ending) -> bool:
-    """Earlier releases stored no seats. A job that has an id may only have the same name as one that was there."""
+    """For a run without seats. A job that has an id may only have the same name as one that was there."""
     was_named = any((job.team, job.name) == (run.team, run.name) for job in outage.work)
     return was_named and (not run.has_own_id or _is_listed(outage.node, ending.nodes) is None)
 

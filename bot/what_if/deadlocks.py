@@ -11,6 +11,8 @@ _NODE_CHECKS = 30_000  # past this many, only the largest jobs are looked at
 
 
 def find_deadlocks(snapshot: Snapshot, jobs: Sequence[Job]) -> dict[JobKey, Deadlock | OwnOldPod]:
+    if snapshot.profile.starts_jobs_whole:
+        return {}
     partly_running = sorted((job for job in jobs if job.holders and job.waiting), key=lambda job: -job.gpus_held)
     affordable = partly_running[: max(2, _NODE_CHECKS // (3 * max(1, len(snapshot.nodes))))]
     stuck = [job for job in affordable if _lacks_only_room(job) and not find_placement(snapshot, job)]
@@ -23,7 +25,7 @@ def find_deadlocks(snapshot: Snapshot, jobs: Sequence[Job]) -> dict[JobKey, Dead
 
 
 def _lacks_only_room(job: Job) -> bool:
-    return all(part.wait and part.wait.cause == "resources" and not part.id for part in job.waiting)
+    return all(part.wait and part.wait.cause == "resources" for part in job.waiting)
 
 
 def _starving_each_other(snapshot: Snapshot, gangs: list[Job]) -> dict[JobKey, Deadlock]:

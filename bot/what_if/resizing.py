@@ -84,7 +84,7 @@ def larger(snapshot: Snapshot, run: JobRun, job: Job, change: Resize, efficiency
         return Resized(change, _with_more_memory(run, job, efficiency))
     if change == "larger_card":
         return Resized(change, _on_larger_cards(snapshot, run, job))
-    return Resized(change, list(_with_more_time(snapshot, run, job)))
+    return Resized(change, list(_with_more_time(snapshot, job)))
 
 
 def smaller(snapshot: Snapshot, run: JobRun, job: Job, efficiency: Efficiency, now: float) -> Iterator[Resized]:
@@ -132,7 +132,7 @@ def _with_more_memory(run: JobRun, job: Job, efficiency: Efficiency) -> list[Job
     return [job.with_shape(job.shape.asking(memory=size)) for size in sizes if size]
 
 
-def _with_more_time(snapshot: Snapshot, run: JobRun, job: Job) -> Iterator[Job]:
+def _with_more_time(snapshot: Snapshot, job: Job) -> Iterator[Job]:
     """In its own partition if that allows more, and otherwise in those that do."""
     if not job.seconds:
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bot.sources.slurm.gres import array_size
+from bot.model.arrays import array_size
 
 ROOM = {"cpu": "32", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": "4"}
 NODE = {

@@ -112,9 +112,11 @@ class QuotaCheck:
 
 def _still_to_pass(snapshot: Snapshot, job: Job) -> Sequence[Quota]:
     """A gang queue's quotas count a pod only once it is placed. The others count it as soon as it exists."""
-    if not job.already_admitted:
-        return snapshot.quotas
-    return [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")] if job.trait("gang-queue") else ()
+    if job.is_past_every_quota:
+        return ()
+    if job.already_admitted:
+        return [quota for quota in snapshot.quotas if quota.scope_of("gang-queue")]
+    return snapshot.quotas
 
 
 def _less_nodes_in_use(charge: Charge, traits: Traits, node: Node) -> Charge:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from bot.model.alerts import Alert, AlertKind, Told
+from bot.model.arrays import array_of
 from bot.model.incidents import Incident, Workload
 from bot.model.job_runs import JobRun
 from bot.model.units import DAY, HOUR, MINUTE
@@ -113,7 +114,7 @@ def _says_more(run: JobRun, known: JobRun | None) -> bool:
 
 def _belongs_with(group: Alert, alert: Alert) -> bool:
     since_the_last = alert.at - group.at
-    if array_of(alert) and array_of(alert) == array_of(group):
+    if array_of(alert.job_id) and array_of(alert.job_id) == array_of(group.job_id):
         return since_the_last <= DAY
     if group.workload.user != alert.workload.user or since_the_last > _SWEEP_PAUSE:
         return False
@@ -123,11 +124,6 @@ def _belongs_with(group: Alert, alert: Alert) -> bool:
     began = alert.ended.started if alert.ended else None
     is_another_try = told.label == first.label and (began is None or began >= first.at)
     return not is_another_try and _stem(told.label) == _stem(first.label)
-
-
-def array_of(alert: Alert) -> str | None:
-    array, is_a_task, _ = (alert.job_id or "").partition("_")
-    return array if is_a_task else None
 
 
 def _stem(label: str) -> str:

@@ -14,11 +14,12 @@ import msgspec
 
 from bot.languages import speaking
 from bot.model.alerts import Alert
+from bot.model.arrays import array_of
 from bot.model.job_runs import JobRun
 from bot.model.records import Watch
 from bot.model.units import MINUTE
 from bot.notices import job_alerts, watches
-from bot.notices.endings.groups import SAME_EVENT, array_of
+from bot.notices.endings.groups import SAME_EVENT
 from bot.notices.messages.endings import to_follower, to_owner
 from bot.notices.posts import Post
 from bot.questions.asker import Asker
@@ -149,5 +150,5 @@ def _tell_the_same(alert: Alert, watch: Watch) -> bool:
     if not run or watch.cluster != alert.cluster:
         return False
     first_job, first = next(iter(alert.jobs.items()))
-    is_about_it = run.id == first_job or watch.name == array_of(alert)
+    is_about_it = run.id == first_job or watch.name == array_of(alert.job_id)
     return is_about_it and abs((run.ended or 0) - first.at) <= SAME_EVENT

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from bot.languages import figure, mark, tr, tr_n
 from bot.model.alerts import Alert, ToldCode
+from bot.model.arrays import array_of
 from bot.model.job_runs import JobRun
 from bot.model.records import Watch
 from bot.notices import job_alerts, watches
-from bot.notices.endings.groups import array_of
 from bot.notices.messages.owners import opt_out_button
 from bot.notices.messages.shared import sentences
 from bot.questions.query import DETAILS
@@ -60,8 +60,8 @@ def _as_a_message(account: Document, cluster: str, run: JobRun, *buttons: Action
 def _of_several(alert: Alert, first: Document) -> Document:
     labels = list(dict.fromkeys(told.label for told in alert.jobs.values()))
     names = listing(labels, 2)
-    if len(labels) == 1 and all(job.startswith(f"{array_of(alert)}_") for job in alert.jobs):
-        names += f" #{array_of(alert)}"
+    if len(labels) == 1 and all(job.startswith(f"{array_of(alert.job_id)}_") for job in alert.jobs):
+        names += f" #{array_of(alert.job_id)}"
     codes = Counter(told.code if told.code in _TALLIES else "unknown" for told in alert.jobs.values())
     number = codes.total()
     if codes["wasted"] == number:

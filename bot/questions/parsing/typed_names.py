@@ -15,7 +15,6 @@ from bot.model.narrowing import cuda_for
 from bot.model.text import clip
 from bot.questions.asker import Asker
 from bot.questions.cluster import ClusterView
-from bot.sources.slurm.submission import submitted
 from bot.wording.amounts import listing
 
 
@@ -42,7 +41,7 @@ _PARTITION = _NameKind(mark("I know no partition called {name}."), lambda it: it
 _QOS = _NameKind(
     mark("I know no QOS called {name}."),
     lambda it: it.names.qos_names,
-    lambda it: bool(it.snapshot.users) or not it.names.partitions,
+    lambda it: bool(it.snapshot.users) or not it.snapshot.profile.has_partitions,
 )
 _PRIORITY = _NameKind(
     mark("I know no priority class called {name}."),
@@ -180,8 +179,8 @@ def as_submitted_by(asker: Asker, cluster: ClusterView, job: Job) -> Job:
     snapshot = cluster.snapshot
     if job.submitted_to:
         return job.submitted_to(snapshot, job.team or _only_team(cluster, asker.users, asker.teams) or "default")
-    if job.written_for == "sbatch":
-        return submitted(snapshot, _as_theirs(asker, cluster, job))
+    if job.written_for:
+        return snapshot.profile.as_submitted(snapshot, _as_theirs(asker, cluster, job))
     return job if job.team else _as_theirs(asker, cluster, job)
 
 

@@ -196,7 +196,7 @@ def _shapes(nodes: Iterable[Node]) -> list[NodeShape]:
 
 
 def _canonical(query: Query, context: Context) -> Query:
-    with_partitions = [cluster.name.lower() for cluster in context.clusters if cluster.names.partitions]
+    with_partitions = [it.name.lower() for it in context.clusters if it.snapshot.profile.has_partitions]
     goes_without_saying = query.has_word("partitions") and with_partitions == [(query.cluster or "").lower()]
     return plainly(query.but(cluster=None) if goes_without_saying else query, context)
 

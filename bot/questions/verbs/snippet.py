@@ -116,7 +116,7 @@ class Snippet(free.Free):
             else:
                 added = tr("I added a time limit of {duration}. With a longer one it may have to wait.", duration=limit)
                 yield Line(added)
-        elif placement and not self.found.job.seconds and snapshot.profile.file_format == "sbatch":
+        elif placement and not self.found.job.seconds and snapshot.profile.backfills:
             longest = min(offer.max_seconds(snapshot.observed_at + TIME_TO_SUBMIT) for offer in placement.offers)
             if 0 < longest < math.inf:
                 limit = exact_duration(plain_limit(longest))

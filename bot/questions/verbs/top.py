@@ -105,7 +105,8 @@ class Top(Result):
 def answer(query: Query, context: Context) -> Top:
     by, model_words = _grouping_and_model(query, context)
     narrowing = narrowing_of(query, context, model_words)
-    left_out = [it.name for it in context.clusters if by in _ONLY_WITH_PARTITIONS and not it.names.partitions]
+    without_partitions = [it.name for it in context.clusters if not it.snapshot.profile.has_partitions]
+    left_out = without_partitions if by in _ONLY_WITH_PARTITIONS else []
     nodes = [node for cluster in context.clusters if cluster.name not in left_out for node in cluster.snapshot.nodes]
     partitions = _nodes_by_partition(context) if by == "partition" and not narrowing else {}
     held = _gpus_held(nodes, by, narrowing)

@@ -14,6 +14,7 @@ def profile(dra_version: str) -> Profile:
         gates=("priority class", "gang queue", "flavor", "api server", "volumes"),
         filters=(*USUAL_FILTERS, "reaches its volumes"),
         backfills=False,
+        starts_jobs_whole=False,
         has_partitions=False,
         selects_by_label=True,
         victims="by priority",

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from bot.config import Slurm
 from bot.model import Job, Owner
+from bot.model.arrays import array_of
 from bot.model.endings import Ending
 from bot.model.job_runs import JobRun
 from bot.model.units import MINUTE
@@ -122,9 +123,8 @@ def ended_jobs(
 
 def _as_job(known: Accounted, ending: Ending, settings: Slurm) -> Job:
     name = settings.workload_name(known.run.name)
-    array, is_a_task, _ = known.run.id.partition("_")
     job = replace(known.run.as_ended_job(), name=name, ending=ending, spread="own nodes")
-    if is_a_task:
+    if array := array_of(known.run.id):
         return replace(job, owner=Owner("array", name, id=array, is_gang=False))
     return replace(job, owner=Owner("heterogeneous job", name, id=known.leader)) if known.leader else job
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from bot.model.arrays import spans_in
 from bot.model.hostlist import HostList
 from bot.model.rules import LICENCES, MINUTES, OTHER_GRES, SLURM_UNITS
 
-_LARGEST_ARRAY = 4_000_001  # the most that MaxArraySize may be
 _ITEM = re.compile(r"(?:[^,(]|\([^)]*\))+")
 _COUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)([KMGTP]?)", re.IGNORECASE)
 _NO_GRES = ("", "none", "n/a")
@@ -68,35 +68,7 @@ def amount_in(text: str, base_unit: str = "") -> int:
 def _indices(detail: str) -> tuple[int, ...]:
     if not detail.startswith("IDX:"):
         return ()
-    return tuple(index for span in _spans(detail) for index in span[:MOST_DEVICES])[:MOST_DEVICES]
-
-
-def _spans(text: str) -> list[range]:
-    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?(?::([1-9][0-9]{0,8}))?", text)
-    return [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans]
-
-
-def array_indices(tasks: str) -> list[int]:
-    """Those that "3" or "[2-10%1]" stands for."""
-    return [index for span in _spans(tasks.partition("%")[0]) for index in span]
-
-
-def array_throttle(tasks: str) -> int | None:
-    """The most tasks of "2-10%1" that may run at once."""
-    throttle = re.search(r"%([0-9]{1,9})", tasks)
-    return (int(throttle[1]) or None) if throttle else None
-
-
-@lru_cache(maxsize=256)
-def array_size(tasks: str) -> int:
-    """How many tasks "2-10%1" stands for."""
-    if tasks.startswith("0x"):
-        return int(tasks, 16).bit_count()
-    spans = _spans(tasks.partition("%")[0])
-    size = sum(map(len, spans))
-    if len(spans) > 1 and size <= _LARGEST_ARRAY:
-        size = len(set().union(*spans))  # an index that is named twice runs once
-    return size or 1
+    return tuple(index for span in spans_in(detail) for index in span[:MOST_DEVICES])[:MOST_DEVICES]
 
 
 @lru_cache(maxsize=4096)

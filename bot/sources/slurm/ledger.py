@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from bot.model import Quota, Requirement, Unjudged
+from bot.model.arrays import array_size
 from bot.model.rules import LICENCES, MINUTES, SLURM_UNITS, SUBMITTED, is_gpu_resource
 from bot.model.units import MINUTE
-from bot.sources.slurm.gres import array_size, expand_hosts, parse_tres
+from bot.sources.slurm.gres import expand_hosts, parse_tres
 from bot.sources.slurm.jobs import Share, licences_in, state_of, user_of
 from bot.sources.slurm.records import JobRecord, Replies, dig_factor, moment, words
 

@@ -29,7 +29,7 @@ class AccountingError(UpstreamError):
 
 class Record(Struct, gc=False):
     def share_values(self, names: Sequence[str]) -> None:
-        """One copy of each value, for 50,000 jobs, saves a third of their memory."""
+        """Keep one copy of equal values in these fields. That saves a third of the records' memory."""
         for name in names:
             value = getattr(self, name)
             if value:

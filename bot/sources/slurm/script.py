@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from bot.errors import did_you_mean
 from bot.languages import tr
 from bot.model import Job, Role, Shape, Unjudged, WaitReason, clock
+from bot.model.arrays import array_size, array_throttle
 from bot.model.hostlist import HostList
 from bot.model.jobs import ANY_NODE, Array
 from bot.model.text import clip
 from bot.model.units import DAY, MINUTE, slurm_seconds
 from bot.sources.slurm.constraints import named_nodes, node_choices
 from bot.sources.slurm.directives import Options, components, lines_of, number_in, unknown_in
-from bot.sources.slurm.gres import array_size, array_throttle, parse_gres
+from bot.sources.slurm.gres import parse_gres
 from bot.sources.slurm.jobs import licences_in
 from bot.sources.slurm.layout import layout_of
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Gap, Scope, Snapshot, Topic, clock
+from bot.model.arrays import array_of
 from bot.model.efficiency import Efficiency
 from bot.model.job_names import PATTERNS_LOOK_BACK, is_pattern, matcher_of
 from bot.model.job_runs import JobRun
@@ -101,11 +102,11 @@ class SlurmSource(Source):
         listed = arrays_called(name, replies.jobs)
         found = [] if listed else await self._search_accounts(name, replies)
         if _JOB_ID.fullmatch(name) and not listed:
-            return found, frozenset({name} & set(map(_array_of, found)))
-        arrays = sorted({*listed, *map(_array_of, found)} - {""})
+            return found, _arrays_among(found) & {name}
+        arrays = sorted({*listed, *_arrays_among(found)})
         tasks = await _if_in_time(_LIMITS_PATIENCE, self._read_by_id(arrays)) if arrays else []
-        whole = frozenset(map(_array_of, tasks)) - {""}
-        return [*(job for job in found if _array_of(job) not in whole), *tasks], whole
+        whole = _arrays_among(tasks)
+        return [*(job for job in found if array_of(job.run.id) not in whole), *tasks], whole
 
     async def _search_accounts(self, name: str, replies: Replies) -> list[Accounted]:
         """The controller forgets a job minutes after its end, and never says who cancelled it."""
@@ -173,9 +174,8 @@ class SlurmSource(Source):
         raise NotImplementedError
 
 
-def _array_of(job: Accounted) -> str:
-    array, is_a_task, _ = job.run.id.partition("_")
-    return array if is_a_task else ""
+def _arrays_among(jobs: Sequence[Accounted]) -> frozenset[str]:
+    return frozenset(array for job in jobs if (array := array_of(job.run.id)))
 
 
 async def _optional(replies: Replies, topic: Topic, what: str, reading: Awaitable[None]) -> None:

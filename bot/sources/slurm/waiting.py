@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from bot.config import Slurm
 from bot.model import Job, Member, Node, Reservation, Role, Shape, Unjudged, Wait, WaitReason
 from bot.model.amounts import Amounts
+from bot.model.arrays import array_size, array_throttle
 from bot.model.jobs import ANY_NODE, Array, Exclusive
 from bot.model.units import MINUTE
 from bot.sources.slurm.constraints import named_nodes, node_choices
 from bot.sources.slurm.endings import ending_of
 from bot.sources.slurm.gres import (
     Gres,
-    array_size,
     gpus_in,
     hosts_in,
     other_gres,
@@ -129,8 +129,7 @@ class Queue:
         array = number(record.array_job_id)
         if not array or not record.array_task_string:
             return None
-        throttle = re.search(r"%([0-9]{1,9})", record.array_task_string)
-        at_once = int(throttle[1]) if throttle else number(record.array_max_tasks)
+        at_once = array_throttle(record.array_task_string) or number(record.array_max_tasks)
         return Array(at_once or None, self._running_tasks[array], self._ended_tasks[array])
 
     def _wait(self, record: JobRecord, job: Job) -> Wait:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bot.config import Cluster, Slurm
+from bot.config import Cluster
 from bot.model import Node, Snapshot
 from bot.model.efficiency import Efficiency
 from bot.model.job_runs import JobRun, Seat
@@ -73,8 +73,7 @@ class OwnGpus:
         if self._has_slices(node):  # a slice has its card's index and UUID
             return set()
         seats = [seat for seat in self.run.seats if seat.node == node]
-        # Slurm numbers GPUs by their device files, and exporters by the driver's order. Only the site knows if alike.
-        orders_agree = isinstance(self._settings, Slurm) and self._settings.gpu_order_agrees
+        orders_agree = self._settings.numbers_gpus_as_exporters_do
         given = {device for seat in seats for device in seat.devices if orders_agree or not device.isdecimal()}
         return given.union(*(seat.cards for seat in seats))
 

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from bot.config import Slurm
 from bot.errors import UpstreamError
 from bot.model import Scope
+from bot.model.arrays import array_size
 from bot.sources.slurm import reasons
-from bot.sources.slurm.gres import array_size, expand_hosts, parse_gres, parse_tres
+from bot.sources.slurm.gres import expand_hosts, parse_gres, parse_tres
 from bot.sources.slurm.rest import Rest
 from bot.wording.statuses import wait_text
 from tests.support.slurm_records import job, node, pending, reservation, wrapped
