@@ -43,7 +43,7 @@ def login_name() -> str | None:
 def show(printout: Printout, options: argparse.Namespace) -> None:
     if options.chart:
         _write_chart(printout.chart, options.chart)
-    lines = [(printable(line), style) for line, style in printout.lines]
+    lines = printout.lines
     on_screen = sys.stdout.isatty()
     if on_screen and options.watch:
         print("\x1b[H\x1b[2J", end="")
@@ -51,7 +51,7 @@ def show(printout: Printout, options: argparse.Namespace) -> None:
     if on_screen and options.output == "table":
         _print_styled(lines)
     else:
-        sys.stdout.writelines(f"{line}\n" for line, _ in lines)
+        sys.stdout.writelines(f"{printable(line)}\n" for line, _ in lines)
     sys.stderr.writelines(f"gpus: {printable(error)}\n" for error in printout.errors)
     sys.stdout.flush()
 
@@ -66,7 +66,7 @@ def _print_styled(lines: list[Styled]) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    Console(soft_wrap=True).print(Text("\n").join(Text(line, style) for line, style in lines))
+    Console(soft_wrap=True).print(Text("\n").join(Text(printable(line), style) for line, style in lines))
 
 
 def _write_chart(png: bytes | None, path: str) -> None:
