@@ -11,7 +11,6 @@ from bot.config import Prices
 from bot.model import GpuCount, Member, Node, Reservation, Trouble
 from bot.model.incidents import Condition, NoticeKind, Phase, Workload
 from bot.model.pace import give_way
-from bot.model.statuses import GPU_FAULTS
 from bot.model.units import DAY, WEEK
 from bot.questions.cluster import ClusterView
 from bot.sources.collector import Reading
@@ -72,8 +71,7 @@ def observe(
     _add_stranded_gpus(seen, cluster, ongoing)
     _add_what_nodes_share(seen, cluster, ongoing)
     for (kind, name), condition in ongoing.items():
-        rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
-        if rests_on_telemetry and name in cluster.nodes and name not in cluster.activity.by_node:
+        if name in cluster.nodes and cluster.fleet.may_still_hold(condition):
             seen.cannot_tell(name, kind)
     had_gpus = {*earlier, *(subject for _, subject in ongoing)}
     for name in snapshot.other_nodes & had_gpus:

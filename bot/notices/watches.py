@@ -56,26 +56,10 @@ def _look(watch: Watch, context: Context) -> _Sighting | None:
         return _look_for_room(watch, context)
     if watch.awaits in ("start", "end"):
         return _look_at_job(watch, context)
-    return _look_at_node(watch, context)
-
-
-def _look_at_node(watch: Watch, context: Context) -> _Sighting | None:
     found = one_node_meant(context, watch.name)
-    if found is None:
+    if found is None or not has_come(watch.awaits, found, context):
         return None
-    cluster, node = found
-    if not has_come(watch.awaits, cluster.fleet.status_of(node)):
-        return None
-    if watch.awaits == "empty":
-        return Outcome("empty", node.name), cluster
-    if cluster.reading.telemetry_error and _has_an_open_fault(context, node.name):
-        return None  # missing telemetry is no repair
-    return Outcome("back", node.name), cluster
-
-
-def _has_an_open_fault(context: Context, node: str) -> bool:
-    still_open = [incident.condition for incident in context.incidents if incident.ended is None]
-    return any(condition.kind == "lost" and condition.subject == node for condition in still_open)
+    return Outcome("empty" if watch.awaits == "empty" else "back", found.node.name), found.cluster
 
 
 def _look_for_room(watch: Watch, context: Context) -> _Sighting | None:

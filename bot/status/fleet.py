@@ -4,7 +4,9 @@ from collections import Counter
 from functools import cached_property
 
 from bot.model import Device, Job, Node, Reservation, Shape, Trouble
+from bot.model.incidents import Condition
 from bot.model.records import Sample
+from bot.model.statuses import GPU_FAULTS
 from bot.model.text import natural
 from bot.status.accounting import sample_of
 from bot.status.activity import Activity
@@ -41,6 +43,11 @@ class Fleet:
             if faults := faults_on(node, devices):
                 found[node.name] = faults
         return found
+
+    def may_still_hold(self, condition: Condition) -> bool:
+        """It was a fault that telemetry showed, and there is none for its node now. That is no repair."""
+        rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
+        return rests_on_telemetry and condition.subject not in self._activity.by_node
 
     @cached_property
     def out_or_faulty(self) -> list[NodeStatus]:

@@ -13,6 +13,7 @@ from bot.model.hardware import WELL_KNOWN
 from bot.model.records import Awaited, Watch
 from bot.model.units import DAY, parse_duration, typed_duration
 from bot.questions.changes import Save
+from bot.questions.cluster import NodeIn
 from bot.questions.confirmation import Confirmation
 from bot.questions.context import Context
 from bot.questions.find_jobs import jobs_called, unknown_job, whole_jobs_called
@@ -23,7 +24,6 @@ from bot.questions.parsing.typed_names import find_model
 from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import search
-from bot.status import NodeStatus
 from bot.wording.amounts import duration
 from bot.wording.document import Action, Document, Line, Table, Typed, tr_spans
 from bot.wording.jobs import role_number, role_text
@@ -113,12 +113,18 @@ def _list_of_watches(watches: list[Watch], now: float) -> Document:
     return Document(headline, [watches_table(watches, now)])
 
 
-def has_come(awaited: Awaited, status: NodeStatus) -> bool:
+def has_come(awaited: Awaited, found: NodeIn, context: Context) -> bool:
     if awaited == "empty":
-        return not status.node.in_use
-    if status.is_out_or_faulty:
+        return not found.node.in_use
+    return _is_repaired(found, context) and (awaited == "repair" or found.node.is_open)
+
+
+def _is_repaired(found: NodeIn, context: Context) -> bool:
+    cluster, node = found
+    if cluster.fleet.status_of(node).is_out_or_faulty:
         return False
-    return awaited == "repair" or status.node.is_open
+    ongoing = [it.condition for it in context.incidents if it.cluster == cluster.name and it.resolved is None]
+    return not any(cluster.fleet.may_still_hold(it) for it in ongoing if it.subject == node.name)
 
 
 def means_the_same(one: Query, other: Query) -> bool:
@@ -184,11 +190,10 @@ def _node_target(query: Query, context: Context, name: str, earlier: Watch | Non
         raise InputError(tr("{node} has no GPUs.", node=name))
     cluster, node = found
     query = query.but(words=("node", node.name), cluster=cluster.name)
-    status = cluster.fleet.status_of(node)
     if earlier and earlier.awaits in _OF_A_NODE:
-        return _Target(query, earlier.awaits, is_so_already=has_come(earlier.awaits, status))
+        return _Target(query, earlier.awaits, is_so_already=has_come(earlier.awaits, found, context))
     for awaited in _OF_A_NODE:
-        if not has_come(awaited, status):
+        if not has_come(awaited, found, context):
             return _Target(query, awaited)
     raise InputError(tr("{node} is ready and empty already.", node=node.name))
 
@@ -276,5 +281,4 @@ QUESTION = Question(
     # Translators: watch node and watch job are commands.
     examples={"watch 8 h100": mark("one message when it fits; also watch node NAME and watch job NAME")},
     kind="changes state",
-    reads=("counts", "telemetry"),
 )

@@ -143,12 +143,16 @@ async def test_a_watch_on_a_node_awaits_the_end_of_a_fault_that_only_telemetry_s
     cluster.devices = [sound.with_fault("double_bit_errors")]
     bot, _ = await timeline(upstream=cluster)
     await bot.run(2 * MINUTE)
-    assert "when wrk-1 is back" in await bot.ask("watch node wrk-1")
-    for devices, messages in ((cluster.devices, 0), (UpstreamError("unreachable"), 0), ([sound], 1)):
+    for devices in (cluster.devices, UpstreamError("unreachable"), []):  # missing telemetry is no repair
         cluster.devices = devices
-        await bot.run(5 * MINUTE)
-        assert len(slack.direct("U1")) == messages
-    assert "wrk-1 is back" in slack.direct("U1")[0]["text"]
+        await bot.run(2 * MINUTE)
+        assert "when wrk-1 is back" in await bot.ask("watch node wrk-1")
+        await bot.run(3 * MINUTE)
+        assert not slack.direct("U1")
+    cluster.devices = [sound]
+    await bot.run(3 * MINUTE)
+    (message,) = slack.direct("U1")
+    assert "wrk-1 is back" in message["text"]
 
 
 async def test_a_reserved_node_is_back_once_it_is_repaired_and_then_empty(slack, timeline):
