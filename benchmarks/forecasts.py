@@ -1,5 +1,6 @@
 """`when` on a full Slurm cluster of 5,000 nodes, with 10,000 jobs waiting."""
 
+import asyncio
 import json
 import os
 import random
@@ -10,7 +11,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from benchmarks.measuring import latencies, memory_mib, percentile, report, serving
+from benchmarks.measuring import TOKEN, latencies, memory_mib, percentile, report, serving
 from tests.support import slurm_records
 from tests.support.machine import eventually
 
@@ -64,7 +65,11 @@ async def measure(folder: Path, program: str) -> None:
         async with serving(os.devnull, config, program=program) as (slack, bot):
 
             async def has_a_plan() -> bool:
-                return "earlier jobs" in json.dumps(await slack.command(f"when {_FIRST_WAITING} -v"))
+                """One that has learned from past waits. The JSON says so alike in every release."""
+                as_a_script = {"Authorization": f"Bearer {TOKEN}"}
+                _, answer = await bot.request(f"/v1/ask?q=when+{_FIRST_WAITING}", headers=as_a_script)
+                await asyncio.sleep(0.2)  # to stay within the token's rate
+                return '"history"' in answer
 
             await eventually(has_a_plan, 300)
             questions = {
