@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from bot.engine import which_fit_when_empty
 from bot.forecast.running import Running
 from bot.model import Job, Member, Snapshot
+from bot.model.arrays import array_of
 from bot.model.job_runs import JobRun, run_id, waiting_run
 from bot.model.pace import give_way
 
@@ -69,7 +70,7 @@ def _by_id(runs: Iterable[str]) -> dict[str, list[str]]:
     """Each under its own id, and under its array's: a job may depend on a whole array."""
     by_id = defaultdict(list)
     for name in runs:
-        for awaited in {name, name.partition("_")[0]}:
+        for awaited in {name, array_of(name) or name}:
             by_id[awaited].append(name)
     return by_id
 

@@ -199,7 +199,7 @@ class Job(Struct, frozen=True, gc=False):
     team: str | None = None
     user: str | None = None
     id: str | None = None  # where names are not unique
-    since: float | None = None
+    since: float | None = None  # of its first waiting part, if any. Its `holders` say since when it runs
     tasks: int = 1  # an array is so many jobs alike
     array: Array | None = None
     owner: Owner | None = None  # where it is only a part of a job

@@ -41,5 +41,5 @@ class Profile(Struct, frozen=True, kw_only=True):
     kinds: tuple[str, ...] = ("job",)  # that may stand before a job's name, as in kubectl's pod/NAME
     file_format: FileFormat  # of its job files and snippets
     snippet: SnippetWriter
-    as_submitted: "Callable[[Snapshot, Job], Job]" = lambda snapshot, job: job  # what it makes of a file's job
+    as_submitted: "Callable[[Snapshot, Job], Job]" = lambda snapshot, job: job  # what it makes of a script
     update: Callable[[Job, Job], str | None] = lambda waiting, changed: None  # the command that changes a waiting job

@@ -60,8 +60,9 @@ def _as_a_message(account: Document, cluster: str, run: JobRun, *buttons: Action
 def _of_several(alert: Alert, first: Document) -> Document:
     labels = list(dict.fromkeys(told.label for told in alert.jobs.values()))
     names = listing(labels, 2)
-    if len(labels) == 1 and all(job.startswith(f"{array_of(alert.job_id)}_") for job in alert.jobs):
-        names += f" #{array_of(alert.job_id)}"
+    array = array_of(alert.job_id)
+    if array and len(labels) == 1 and all(array_of(job) == array for job in alert.jobs):
+        names += f" #{array}"
     codes = Counter(told.code if told.code in _TALLIES else "unknown" for told in alert.jobs.values())
     number = codes.total()
     if codes["wasted"] == number:

@@ -72,7 +72,7 @@ class Top(Result):
             most = self.groups[0].gpus
             leaders = listing([_name(group) for group in self.groups if group.gpus == most])
             headline += " " + tr("The most: {names}, with {number}.", names=leaders, number=figure(most))
-        has_partitions = any(cluster.names.partitions for cluster in context.clusters)
+        has_partitions = any(cluster.snapshot.profile.has_partitions for cluster in context.clusters)
         others = [by for by in _GROUPINGS if by != self.by and (has_partitions or by not in _ONLY_WITH_PARTITIONS)]
         buttons = [
             context.button(tr("By {grouping}", grouping=tr(by)), f"top {by} {self.narrowing.words}".strip())

@@ -61,23 +61,24 @@ class _Downloads:
         self._api, self._path = api, path
         self._params = {**params, "limit": str(paging.page_size)}
         self._most_ahead = paging.pages_ahead
-        self._ahead: dict[str, asyncio.Task[bytes]] = {}  # by continue token
+        self._untaken: dict[str, asyncio.Task[bytes]] = {}  # by continue token
         self._unasked_token: str | None = None
 
     def start(self, token: str) -> None:
-        if token not in self._ahead:
+        """Whatever the room, so that a page that was guessed wrongly holds up no other."""
+        if token not in self._untaken:
             params = {**self._params, "continue": token} if token else self._params
-            self._ahead[token] = asyncio.create_task(self._api.get(self._path, params, peek=self._note_next_token))
+            self._untaken[token] = asyncio.create_task(self._api.get(self._path, params, peek=self._note_next_token))
 
     async def take(self, token: str) -> bytes:
         self.start(token)
-        content = await self._ahead[token]
-        del self._ahead[token]
+        content = await self._untaken[token]
+        del self._untaken[token]
         self._prefetch()
         return content
 
     def cancel(self) -> None:
-        for download in self._ahead.values():
+        for download in self._untaken.values():
             download.cancel()
 
     def _note_next_token(self, first_bytes: bytes) -> None:
@@ -86,6 +87,6 @@ class _Downloads:
             self._prefetch()
 
     def _prefetch(self) -> None:
-        if self._unasked_token and len(self._ahead) < self._most_ahead:
+        if self._unasked_token and len(self._untaken) < self._most_ahead:
             self.start(self._unasked_token)
             self._unasked_token = None

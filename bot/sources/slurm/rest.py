@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from bot.errors import UpstreamError
+from bot.model.arrays import array_of
 from bot.sources import http
 from bot.sources.slurm import accounting
 from bot.sources.slurm.accounting import Accounted
@@ -62,7 +63,7 @@ class Rest(SlurmSource):
 
     async def _read_by_id(self, ids: Sequence[str]) -> list[Accounted]:
         if len(ids) > _MOST_REQUESTS:
-            ids = list(dict.fromkeys(job_id.partition("_")[0] for job_id in ids))  # an array's id gives all its tasks
+            ids = list(dict.fromkeys(array_of(it) or it for it in ids))  # an array's id gives all its tasks
         jobs = []
         for job_id in ids[:_MOST_REQUESTS]:
             jobs += await self._read_accounting(f"job/{job_id}")
