@@ -87,7 +87,7 @@ class ClusterView(JsonValue):
 
     @cached_property
     def queue_summary(self) -> QueueSummary | None:
-        return self.work.queue_summary(self.fleet.tally)
+        return self.work.queue_summary(self.fleet)
 
     @property
     def has_telemetry(self) -> bool:

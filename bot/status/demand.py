@@ -70,9 +70,15 @@ def waiting_now(fleet: Fleet, job: Job, now: float) -> JobRun:
 
 
 def with_present_cause(run: JobRun, job: Job, fleet: Fleet) -> JobRun:
-    cause = job.wait.cause if job.wait else None
-    free = sum(row.free for row in fleet.tally if row.kind == job.shape.kind and run.model in ("", row.label))
-    return replace(run, cause=cause, is_fragmented=cause == "resources" and job.gpus <= free)
+    return replace(run, cause=job.wait.cause if job.wait else None, is_fragmented=is_fragmented(job, fleet))
+
+
+def is_fragmented(job: Job, fleet: Fleet) -> bool:
+    """It waits for room, though enough GPUs are free of the models that it could use."""
+    if job.wait is None or job.wait.cause != "resources":
+        return False
+    usable = {pool.label for pool in pools_that_would_do(fleet.snapshot, job) if pool.kind == job.shape.kind}
+    return job.gpus <= sum(row.free for row in fleet.tally if row.label in usable)
 
 
 def _could_use(job: Job, pool: Pool) -> bool:

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from bot.engine import demands_of
 from bot.model import Job, Kind, Snapshot
 from bot.model.jobs import JobKey
+from bot.status.demand import is_fragmented
+from bot.status.fleet import Fleet
 from bot.status.job_status import Explanation, JobStatus, says_little
-from bot.status.tally import Tally
 
 # Judging a job costs a few microseconds a node. Past this many, the rarer jobs keep the scheduler's reason.
 _NODE_CHECKS_PER_LIST = 10_000
@@ -68,10 +69,10 @@ class QueueSummary(NamedTuple):
     smallest_too_big: int = 0
 
 
-def summarise_queue(waiting_parts: Mapping[JobKey, Sequence[Job]], rows: Sequence[Tally]) -> QueueSummary | None:
+def summarise_queue(waiting_parts: Mapping[JobKey, Sequence[Job]], fleet: Fleet) -> QueueSummary | None:
     if not waiting_parts:
         return None
-    whole = [row for row in rows if row.kind == "whole"]
+    whole = [row for row in fleet.tally if row.kind == "whole"]
     free = sum(row.free for row in whole)
     roomiest = max((row.roomiest for row in whole), default=0)
 
@@ -82,11 +83,11 @@ def summarise_queue(waiting_parts: Mapping[JobKey, Sequence[Job]], rows: Sequenc
         for part in parts:
             wanted[part.shape.kind] += part.gpus_at_once
         for job in parts if parts[0].is_array else parts[:1]:  # an array's tasks are each a job
-            cause = job.wait.cause if job.wait else None
             jobs += job.tasks
-            if cause == "quota":
+            if job.wait and job.wait.cause == "quota":
                 on_quota += job.tasks
-            if cause == "resources" and job.shape.kind == "whole" and roomiest < job.shape.gpus <= free:
+            is_too_big = job.shape.kind == "whole" and roomiest < job.shape.gpus <= free
+            if is_too_big and is_fragmented(job, fleet):
                 too_big.append(job.shape.gpus)
 
     summary = QueueSummary(jobs, dict(wanted), free)

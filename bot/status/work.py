@@ -17,11 +17,11 @@ from bot.model.reasons import Reason
 from bot.status.activity import Activity, Use, use_of
 from bot.status.demand import demand_by_model
 from bot.status.diagnosis import ending_of
+from bot.status.fleet import Fleet
 from bot.status.idleness import Finding, devices_of, unused_on
 from bot.status.job_status import Explanation, JobStatus
 from bot.status.queue import QueueSummary, explain, request_of, summarise_queue
 from bot.status.stalls import may_be_stalled
-from bot.status.tally import Tally
 
 
 class Work:
@@ -57,8 +57,8 @@ class Work:
         """Why each of these waiting jobs waits. The fewer they are, the more of them are checked."""
         return explain(self.snapshot, list(jobs), self.status_of)
 
-    def queue_summary(self, tally: Sequence[Tally]) -> QueueSummary | None:
-        return summarise_queue(self.jobs.waiting_parts, tally)
+    def queue_summary(self, fleet: Fleet) -> QueueSummary | None:
+        return summarise_queue(self.jobs.waiting_parts, fleet)
 
     def never(self, job: Job) -> Reason | None:
         """Why this waiting job can never start, if so. One job is judged for all that are alike."""
