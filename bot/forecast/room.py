@@ -336,6 +336,8 @@ class Room:
         for sign, moves in groupby(self._moves.pop(name), key=itemgetter(1)):
             members = [member for member, _ in moves]
             node = reduce(copies.with_member, members, node) if sign > 0 else copies.without_members(node, members)
+        if node.nominees and not _is_making_room(node):
+            node = replace(node, nominees=())
         self._nodes[name] = node
         return node
 
@@ -385,7 +387,13 @@ def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
     is_under_a_reservation = node.state == "reserved" and node.name in reserved
     if not (node.nominees or node.bookings or is_under_a_reservation):
         return node
-    return replace(node, nominees=(), bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
+    nominees = node.nominees if _is_making_room(node) else ()
+    return replace(node, nominees=nominees, bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
+
+
+def _is_making_room(node: Node) -> bool:
+    """Until the victims of a preemption are gone, what is free stays promised. Then the order of the queue decides."""
+    return any(member.gone_by for member in node.members)
 
 
 def _members_of(waiter: Waiter, placement: Placement | None) -> list[Member]:

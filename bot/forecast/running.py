@@ -1,10 +1,16 @@
 """The jobs that run now, each with its members."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun, by_run, unseated_run
+from bot.model.units import MINUTE
+
+_STUCK_AFTER = 5 * MINUTE  # past its grace period, as a pod is whose GPU hangs
 
 
 class Running(NamedTuple):
@@ -14,12 +20,27 @@ class Running(NamedTuple):
 
 def running_jobs(snapshot: Snapshot) -> list[Running]:
     """With the members that have a time limit and no GPUs, since a GPU job may need their processors."""
-    without_gpus = [member for member in snapshot.members if member.ends and not member.gpus]
+    now = snapshot.observed_at
+    without_gpus = [member for member in snapshot.members if (member.ends or member.gone_by) and not member.gpus]
+    staying, leaving = [], defaultdict(list)
+    for member in (*snapshot.holders, *without_gpus):
+        if _is_leaving(member, now):
+            leaving[member.node, member.identity].append(member)
+        else:
+            staying.append(member)
+
     jobs = []
-    for members in by_run([*snapshot.holders, *without_gpus]).values():
+    for members in by_run(staying).values():
         holders = [member for member in members if member.gpus]
-        jobs.append(Running(unseated_run(holders or members, snapshot.observed_at), members))
+        jobs.append(Running(unseated_run(holders or members, now), members))
+    for members in leaving.values():  # each is a job of its own, since the rest of its job may go on
+        alone = [replace(member, owner=None, ends=member.gone_by) for member in members]
+        jobs.append(Running(unseated_run(alone, now), members))
     return jobs
+
+
+def _is_leaving(member: Member, now: float) -> bool:
+    return member.gone_by is not None and now < member.gone_by + _STUCK_AFTER
 
 
 def is_overdue(member: Member, now: float) -> bool:

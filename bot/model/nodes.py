@@ -179,6 +179,7 @@ class Member(Struct, frozen=True, gc=False):
     submitted: float | None = None
     since: float | None = None
     ends: float | None = None  # by its time limit; None without one, and while suspended
+    gone_by: float | None = None  # the end of its grace period, while it terminates
     status: MemberStatus | None = None  # when it is not simply running
     failure: Failure | None = None
 

@@ -92,6 +92,7 @@ def read_pod(pod: PodObject, settings: Kubernetes) -> Member | Unbound | EndedPo
         priority=spec.priority,
         since=epoch(started),
         owner=owner,
+        gone_by=epoch(meta.deletion_timestamp),
         status="terminating" if meta.deletion_timestamp else _PHASES.get(status.phase),
         repels=repels(meta, spec),
         packed_labels=_packed(meta.labels),

@@ -1,0 +1,49 @@
+"""A pod that terminates is gone by the end of its grace period, and whoever preempted it gets its room."""
+
+import time
+from datetime import datetime
+
+import pytest
+
+from bot.model.units import HOUR, MINUTE
+from tests.support.objects import node, pod, stamp
+
+NO_ROOM = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+REPLICA = {"ownerReferences": [{"kind": "StatefulSet", "name": "serve", "apiVersion": "apps/v1", "controller": True}]}
+
+
+def preempting(now, gone_by, victim_meta):
+    """`urgent` has been promised all of a. Half of that is free, and the victim still holds the rest."""
+    an_hour_old = {"creationTimestamp": stamp(now - HOUR)}
+    started = {"startTime": stamp(now - HOUR)}
+    nominated = {"conditions": [NO_ROOM], "nominatedNodeName": "a"}
+    return [
+        node("a"),
+        node("b"),
+        pod("t/serve-0", "a", 4, meta=victim_meta | {"deletionTimestamp": stamp(gone_by)}, status=started),
+        pod("t/serve-1", "b", 1, meta=victim_meta, status=started),
+        pod("t/long", "b", 6, status=started, activeDeadlineSeconds=11 * HOUR),
+        pod("t/urgent", None, 8, meta=an_hour_old, status=nominated, priority=1000),
+        pod("t/patient", None, 4, meta=an_hour_old, status={"conditions": [NO_ROOM]}),
+    ]
+
+
+def seconds_to_start(answer, now):
+    likely = answer["forecasts"][0]["likely"]
+    return likely and datetime.fromisoformat(likely).timestamp() - now
+
+
+@pytest.mark.parametrize("victim_meta", [{}, REPLICA], ids=["a bare pod", "one of two replicas"])
+def test_the_pod_that_preempted_starts_when_its_victim_is_gone_and_nobody_passes_it(ask, victim_meta):
+    now = time.time()
+    items = preempting(now, now + 10 * MINUTE, victim_meta)
+    assert seconds_to_start(ask(items, "when urgent -o json").json, now) == pytest.approx(10 * MINUTE, abs=MINUTE)
+    assert seconds_to_start(ask(items, "when patient -o json").json, now) == pytest.approx(10 * HOUR, abs=MINUTE)
+    assert "preempting" not in ask(items, "why urgent -v").out
+
+
+def test_a_pod_that_is_stuck_terminating_promises_no_time(ask):
+    now = time.time()
+    items = preempting(now, now - HOUR, {})
+    assert seconds_to_start(ask(items, "when urgent -o json").json, now) is None
+    assert "I see room" not in ask(items, "when patient -v").out
