@@ -262,9 +262,11 @@ class Outlook:
         return Ahead(jobs=len(rivals), first=tuple(rivals.values())[:MOST_NAMED])
 
     def _awaited(self, snapshot: Snapshot, start: Start) -> tuple[Member, ...]:
-        """One holder of each job, the last to end first."""
+        """One holder of each job, the last to end first. Not those that are gone before a reservation there is over."""
+        windows = [it for it in snapshot.reservations if it.end <= start.at and not it.nodes.isdisjoint(start.nodes)]
+        reopens = max((window.end for window in windows if not window.part), default=-math.inf)
         ends, holders = self._likely.ends, _holders_on(snapshot, start)
-        awaited = {run_id(holder): holder for holder in holders if ends.get(run_id(holder), math.inf) <= start.at}
+        awaited = {run_id(it): it for it in holders if reopens < ends.get(run_id(it), math.inf) <= start.at}
         return tuple(awaited[name] for name in sorted(awaited, key=lambda name: -ends[name]))
 
 

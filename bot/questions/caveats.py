@@ -32,7 +32,7 @@ def risks(found: Search, now: float) -> Iterator[Line]:
         yield Line(" ".join(["⚠️", warning, tr("Keep it off there with a node affinity.")]))
     yield from faults_among((cluster, offer.node) for cluster, offer in found.offers if cluster.fleet.faults)
     yield from why_shaky(found.shaky_nodes, now)
-    yield from _reservations(placed)
+    yield from until_reservations(placed)
     yield from _doubts_of_nodes(found, placed)
     in_headline = [cause.reason for cause in found.causes]
     for clause in unjudged_text([it for it in found.unjudged if not it.harmless and it not in in_headline]):
@@ -75,12 +75,12 @@ def why_shaky(needed: Mapping[str, Shaky], now: float) -> Iterator[Line]:
 def of_the_other_nodes(found: Search, offers: Sequence[Offer]) -> Iterator[Line]:
     """The caveats of the nodes that are on offer, but are not the ones that the headline names."""
     placed = set(found.placement.nodes if found.placement else ())
-    yield from _reservations([offer for offer in offers if offer.until and offer.node.name not in placed])
+    yield from until_reservations([offer for offer in offers if offer.until and offer.node.name not in placed])
     others = (offer for offer in offers if offer.node.name not in placed)
     yield from _doubts_of_nodes(found, list(islice(others, _BEST)))
 
 
-def _reservations(offers: Sequence[Offer]) -> Iterator[Line]:
+def until_reservations(offers: Sequence[Offer]) -> Iterator[Line]:
     nodes_by_window = defaultdict(list)
     for offer in offers:
         if window := offer.until:

@@ -13,7 +13,7 @@ from bot.status.activity import Activity
 from bot.status.faults import OddDriver, faults_of, faults_on, has_an_old_error, odd_drivers
 from bot.status.idleness import Finding, unused_on
 from bot.status.node_status import NodeStatus, ShownState, status_of, stranded_in
-from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, tally
+from bot.status.tally import Sizes, Tally, sizes_by_model, sizes_that_start, starts_if_short, tally
 
 _WORST_FIRST: tuple[ShownState, ...] = ("down", "faulty", "closed", "draining", "drained", "reserved")
 
@@ -57,8 +57,8 @@ class Fleet:
 
     @property
     def reserved(self) -> list[NodeStatus]:
-        """The sound nodes that are kept for someone."""
-        return [status for status in self._not_ready if status.state == "reserved" and not status.is_out_or_faulty]
+        """The nodes that are kept for someone, faulty or not."""
+        return [it for it in self._not_ready if it.node.state == "reserved" and not it.node.in_maintenance]
 
     @property
     def reserved_but_empty(self) -> list[Node]:
@@ -94,6 +94,10 @@ class Fleet:
     def sizes(self) -> Sizes:
         """The numbers of whole GPUs that start now, for a job that names no model, team or user."""
         return sizes_that_start(self.snapshot, Job.of(Shape()))
+
+    @cached_property
+    def takes_a_short_job(self) -> bool:
+        return starts_if_short(self.snapshot, Job.of(Shape()))
 
     @cached_property
     def sizes_by_model(self) -> dict[str, Sizes]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from bot.engine import copies, find_placement
 from bot.model import Job, Kind, Node, Shape, Snapshot
+from bot.model.units import MINUTE
 from bot.status.node_status import NodeStatus
 
 SIZES = (1, 2, 4, 8)
@@ -63,6 +64,11 @@ def sizes_that_start(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZE
             break  # more never fit better
         sizes[gpus] = placement.is_sure
     return sizes
+
+
+def starts_if_short(snapshot: Snapshot, job: Job) -> bool:
+    """Behind a queue, GPUs may be free only until a waiting job is due on them."""
+    return snapshot.profile.backfills and bool(sizes_that_start(snapshot, replace(job, seconds=MINUTE), numbers=(1,)))
 
 
 def sizes_by_model(snapshot: Snapshot, job: Job, numbers: Sequence[int] = SIZES) -> dict[str, Sizes]:

@@ -99,7 +99,7 @@ def test_suspended_and_exclusive_jobs_and_hidden_partitions(lab, gpus):
 @pytest.mark.parametrize("words", ["4", "2 h100", "1 1g.10gb", "3 shards", "3 h100 nodes=2 time=20"])
 def test_the_offered_line_starts(lab, gpus, words):
     _, *options, _ = shlex.split(gpus(f"snippet {words} user=news -o plain").out)
-    assert lab.starts(["--time=20", *options], "news", behind_others=True)  # as the script's own would be
+    assert lab.starts(options, "news", behind_others=True)
 
 
 @pytest.mark.parametrize(("option", "longest"), [("--exclude", 200), ("--nodelist", 0)])

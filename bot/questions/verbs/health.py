@@ -164,13 +164,18 @@ def answer(query: Query, context: Context) -> Health:
     return Health(
         clusters=clusters,
         out_or_faulty=[(it, status.node, status) for it in clusters for status in it.fleet.out_or_faulty],
-        reserved=[(it, status.node, status) for it in clusters for status in it.fleet.reserved if status.reserved],
+        reserved=[(it, status.node, status) for it in clusters for status in it.fleet.reserved if _is_unused(status)],
         stranded=[
             StrandedRow(it, status.node.name, status.stranded) for it in clusters for status in it.fleet.stranded
         ],
         odd_drivers=[odd for it in clusters for odd in it.fleet.odd_drivers],
         shaky=shakiest(context.nodes),
     )
+
+
+def _is_unused(reserved: NodeStatus) -> bool:
+    """A node has one row, and a faulty one has it among the faulty."""
+    return bool(reserved.reserved) and not reserved.is_out_or_faulty
 
 
 def _gpus_taken(status: NodeStatus) -> Counter[Kind]:

@@ -27,7 +27,7 @@ from bot.questions.verbs.queue import WaitingJobs, jobs_in, queued_jobs
 from bot.questions.verbs.quota import HeadroomIn, quota_parts, uncovered_notes
 from bot.status import JobStatus
 from bot.status.headroom import headroom_of
-from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start
+from bot.status.tally import Sizes, best_of, sizes_by_model, sizes_that_start, starts_if_short
 from bot.wording.amounts import duration, listing, part_of, percent
 from bot.wording.document import Document, Line, Note, Table, Typed, tr_spans
 from bot.wording.jobs import (
@@ -59,6 +59,7 @@ class Mine(WaitingJobs):
     unseen_user: str | None  # the user that they named, if no cluster has seen them
     endings: list[EndedJob]
     hours: OwnHours | None
+    only_if_short: bool = False  # nothing of theirs starts now, unless it has a short time limit
 
     @published
     def this_month(self) -> MonthRow | None:
@@ -118,6 +119,8 @@ class Mine(WaitingJobs):
     def _could_start(self, context: Context) -> str:
         if not context.usage_known:
             return tr("I can't tell what you could start now.")
+        if self.only_if_short:
+            return tr("Only a short job could start now.")
         sentences = []
         if any(self.sizes.values()):
             sentences.append(tr("You could start a job now: {where}.", where=self._where(context, sure=True)))
@@ -143,7 +146,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     names = (*asker.users, *asker.teams)
     if query.words:
         return past_jobs(context, listing(names), span_in(query.words, context), lambda run: _was_theirs(run, asker))
-    held, ailing, quotas, sizes, openings = [], [], [], [], []
+    held, ailing, quotas, sizes, starts_short, openings = [], [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
         holders = [holder for holder in snapshot.holders if _is_theirs(holder, asker)]
@@ -151,6 +154,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
         ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
+        starts_short.append(not sizes[-1] and starts_if_short(snapshot, job))
         by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.fleet.sizes_by_model
         whole = [row.label for row in cluster.fleet.tally if row.kind == "whole" and row.label in by_model]
         openings += [(cluster, model, by_model[model]) for model in whole]
@@ -163,7 +167,9 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     queued = queued_jobs(context.clusters, lambda _, job: _is_theirs(job, asker))
     forecast = context.forecast_of_waiting
     hours = hours_this_month(context, asker)
-    return Mine(queued, forecast, names, held, ailing, quotas, best_of(sizes), openings, unseen, ended, hours)
+    best = best_of(sizes)
+    only_if_short = not best and any(starts_short)
+    return Mine(queued, forecast, names, held, ailing, quotas, best, openings, unseen, ended, hours, only_if_short)
 
 
 def _hours_text(hours: OwnHours) -> str:

@@ -116,6 +116,9 @@ class NodeDetails(Result):
             yield tr("Fault"), troubles_text(self.status.faults)
         if self.status.stranded:
             yield tr("Unusable"), why_unusable(self.cluster.snapshot, node)
+        for withheld in dict.fromkeys(pool.withheld for pool in node.pools if pool.free):
+            if withheld and withheld not in self.status.faults:
+                yield tr("Unusable"), troubles_text([withheld])
         if odd := next((it for it in self.cluster.fleet.odd_drivers if it.node == node.name), None):
             yield tr("Driver"), tr("{version}, while similar nodes have {usual}", version=odd.version, usual=odd.usual)
 

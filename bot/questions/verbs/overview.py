@@ -84,7 +84,9 @@ class Overview(Result):
         if unsure := sizes_text(self.sizes, sure=False):
             may = tr_n("A job of {sizes} GPU may fit.", "A job of {sizes} GPUs may fit.", largest[False], sizes=unsure)
             sentences.append(may)
-        if free and not self.sizes:
+        if not self.sizes and any(cluster.fleet.takes_a_short_job for cluster in known):
+            sentences.append(tr("Only a short job could start now."))
+        elif free and not self.sizes:
             sentences.append(tr("No job can start on them."))
         return " ".join(sentences)
 

@@ -15,9 +15,18 @@ from bot.forecast import WAITS_FOR_ROOM, Basis, Forecast
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape
 from bot.model.job_names import is_pattern
-from bot.model.reasons import BEST_FIRST, MayGrow, NodeComing, NoSuchGpus, OverQuota, Reason, SetAside
+from bot.model.reasons import (
+    BEST_FIRST,
+    MayGrow,
+    NodeComing,
+    NoSuchGpus,
+    OverQuota,
+    Reason,
+    RunsIntoReservation,
+    SetAside,
+)
 from bot.questions.advice import Advice, advice_for, forecast_of_request
-from bot.questions.caveats import unknown_options
+from bot.questions.caveats import unknown_options, until_reservations
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
 from bot.questions.find_jobs import JobIn, jobs_called
@@ -82,6 +91,8 @@ class Prospect(NamedTuple):
                 return cause
             if isinstance(cause, OverQuota) and not job.wait:  # of a waiting job, the scheduler says so itself
                 return cause
+            if isinstance(cause, RunsIntoReservation) and cause.reservation and not self.forecast.awaited:
+                return cause
         if self.forecast.likely:
             return None
         return cluster.work.status_of_part(job).explanation.reason if job.wait else causes[0]
@@ -129,11 +140,13 @@ class When(Result):
 
     def document(self, context: Context) -> Document:
         best, *others = self.prospects
+        placement = best.forecast.placement
         headline, actions = _headline(context, best), self._buttons(context, best)
         tone = "waiting" if _awaits_a_new_node(best) else _TONES.get(best.forecast.basis, "waiting")
         parts: list[Part] = [
             *(self.sweep.lines() if self.sweep else ()),
             *unknown_options(best.judged.job),
+            *(until_reservations(placement.offers) if placement and best.forecast.basis == "now" else ()),
             why.namesakes_table(context, self.namesakes),
         ]
         if self.found and self.found.verdict == "unknown":
@@ -283,10 +296,12 @@ def _headline(context: Context, prospect: Prospect) -> Text:
 
 def _causes(prospect: Prospect) -> Iterator[Line]:
     """Why it isn't sooner, the most telling first."""
-    (_, job, _), forecast = prospect
+    (_, job, judgement), forecast = prospect
     if forecast.likely and (obstacle := prospect.obstacle):
         yield Line(as_sentence(in_full(obstacle)))
-    if forecast.basis == "none" and not _awaits_a_new_node(prospect) and (no_time := no_time_text(forecast)):
+    if forecast.no_time_because == "room left unused" and judgement.verdict != "fits":
+        yield Line(as_sentence(in_full(judgement.causes[0])))  # a plan goes by fewer rules than a verdict
+    elif forecast.basis == "none" and not _awaits_a_new_node(prospect) and (no_time := no_time_text(forecast)):
         yield Line(no_time)
     if forecast.likely and job.wait and job.wait.cause not in ("resources", "priority"):
         names_the_job = job.wait.cause == "dependency" and forecast.awaited and not forecast.ahead.jobs

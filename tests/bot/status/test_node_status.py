@@ -166,3 +166,15 @@ async def test_a_job_on_several_nodes_that_are_down_is_named_and_counted_once(ti
 def test_the_representative_node_is_the_commonest(ask):
     items = [node("big", 8), node("s1", 4, A100, cpu=32), node("s2", 4, A100, cpu=32)]
     assert ask(items, "nodes summary").out.startswith("The most common node has 4 × A100 40GB, 32 CPUs")
+
+
+def test_a_node_says_why_its_free_gpus_take_no_job(slurm):
+    cluster = {"nodes": [slurm_records.node("g", 0, ["IDLE", "COMPLETING"])], "jobs": []}
+    for words in ("free 4", "node g"):
+        assert "a job on it is still ending" in slurm(words, **cluster).out
+
+
+def test_a_faulty_node_is_still_reserved(ask):
+    items = [node("kept", healthy=7, taints=["team=bio"]), node("open")]
+    assert "Reserved: kept." in ask(items, "").out
+    assert [row["node"] for row in ask(items, "health -o json").json["out"]] == ["kept"]
