@@ -11,7 +11,7 @@ from propcache import cached_property
 
 from bot.engine import Judgement
 from bot.languages import figure, mark, tr, tr_n
-from bot.model import Node, Offer, Refusal
+from bot.model import Job, Node, Offer, Refusal, Role, Shape
 from bot.model.amounts import BASICS
 from bot.model.hardware import short_name
 from bot.model.reasons import LacksOnly, MayGrow, NodeComing, OverQuota, Reason, TooFewFree, TooFewGpus, Verdict
@@ -30,6 +30,7 @@ from bot.questions.query import Query
 from bot.questions.question import Question
 from bot.questions.search import Cause, OfferIn, PlacementRow, Search, placement_rows, search
 from bot.questions.sweeps import Sweep, TasksRow, sweep_of
+from bot.status.tally import sizes_by_model
 from bot.wording.amounts import as_sentence, cpus, gpus, listing, resource_amount, size
 from bot.wording.brevity import cut_to_length
 from bot.wording.document import Action, Choice, Document, Line, Note, Part, Tone
@@ -365,13 +366,14 @@ def _near_miss_cells(cluster: ClusterView, node: Node, refusal: Refusal) -> list
 def _other_kinds_free(context: Context, found: Search) -> Iterator[Line]:
     """Slices and shares are a stand-in for one GPU, and whole GPUs for a kind that isn't here."""
     shape = found.job.shape
-    for cluster, _, judgement in found.clusters:
+    for cluster, job, judgement in found.clusters:
         has_that_kind = judgement.survey.too_few_gpus or judgement.survey.refusals or judgement.survey.offers
         if found.job.gpus > 1 and (has_that_kind or shape.kind == "whole"):
             continue
-        if others := [
-            f"{row.free} × {row.label}" for row in cluster.fleet.tally if row.kind != shape.kind and row.free
-        ]:
+        rows = [row for row in cluster.fleet.tally if row.kind != shape.kind and row.free]
+        theirs = Job((Role(Shape()),), team=job.team, user=job.user, seconds=job.seconds, partitions=job.partitions)
+        sizes = sizes_by_model(cluster.snapshot, theirs, numbers=(1,)) if rows else {}
+        if others := [f"{row.free} × {row.label}" for row in rows if sizes.get(row.label)]:
             yield Line(tr("Free instead: {gpus}.", gpus=context.with_cluster(cluster, listing(others))))
 
 

@@ -73,7 +73,7 @@ def _rows(cluster: ClusterView) -> Iterator[PartitionRow]:
             gpus=sum(pool.total for pool in pools),
             free=sum(pool.free for pool in pools),
             waiting_jobs=sum(job.tasks for job in waiting),
-            waiting_gpus=sum(job.gpus_at_once for job in waiting),
+            waiting_gpus=sum(job.gpus_at_once for job in waiting if job.shape.kind == "whole"),
             max_seconds=partition.max_seconds,
             limits=list(_limits(partition, quotas)),
         )
