@@ -65,6 +65,7 @@ async def test_what_is_only_partly_read_names_no_address(slack, start, caplog):
     assert "secret.lab:6443 stopped answering" in caplog.text
 
 
+@pytest.mark.slow
 async def test_nothing_that_is_away_is_located_but_in_the_log(tmp_path, slack):
     database, api_server, slurmrestd, prometheus = ports = [free_port() for _ in range(4)]
     kubeconfig = {

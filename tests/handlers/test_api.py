@@ -58,6 +58,7 @@ async def run(*argv, program=GPUS, **environment):
     return process.returncode, re.sub(r"· .*\d+ s( old)?\n", "", out.decode()), err.decode()
 
 
+@pytest.mark.slow
 async def test_a_token_sees_its_clusters_and_changes_nothing(tmp_path, slack):
     async with serving(tmp_path, slack) as bot:
 
@@ -78,6 +79,7 @@ async def test_a_token_sees_its_clusters_and_changes_nothing(tmp_path, slack):
         assert json.loads((await bot.request("/v1/schema"))[1]) == json.loads(json.dumps(schema()))
 
 
+@pytest.mark.slow
 async def test_days_begin_in_the_zone_of_the_terminal_that_asks(tmp_path, slack):
     async with serving(tmp_path, slack) as bot:
         words = ("--server", f"http://127.0.0.1:{bot.port}", "report", "2020-07")
@@ -96,6 +98,7 @@ def test_a_terminal_sends_no_field_that_a_released_server_refuses(gpus, monkeypa
     assert "utc_offset" in json.loads(body) and "time_zone" not in json.loads(body)
 
 
+@pytest.mark.slow
 async def test_it_is_off_without_a_token(tmp_path, slack):
     async with Installed(tmp_path, "", slack.environment, "--demo") as bot:
         assert (await bot.request("/v1/ask?q=busy", headers={"Authorization": "Bearer "}))[0] == 404
@@ -160,6 +163,7 @@ def closed(part):
     return inside | {"additionalProperties": False} if is_a_row else inside
 
 
+@pytest.mark.slow
 async def test_every_pinned_answer_has_its_shape(slack, tmp_path):
     bot, checked = Demo(slack, load_config(tmp_path, CONFIG)), set()
     await bot.run(30)

@@ -87,6 +87,7 @@ async def test_slow_questions_wait_in_a_short_line_of_their_own(slack, start, sl
     await eventually(lambda: said(slack, "At last") == 16)
 
 
+@pytest.mark.slow
 async def test_people_who_ask_the_same_do_not_fill_that_line(slack, start, slow_top, gate):
     await start('cache_ttl = "1h"')
     await asyncio.gather(*(slack.command("top", user=f"U{number}") for number in range(20)))

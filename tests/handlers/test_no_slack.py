@@ -51,6 +51,7 @@ async def test_it_records_and_serves_without_a_call_to_slack_and_keeps_all_for_l
         assert kept()[1] >= incidents
 
 
+@pytest.mark.slow
 async def test_missing_tokens_are_an_error_that_names_the_flag(tmp_path):
     bot = await Installed(tmp_path, "", {}, "--demo").start()
     assert await bot.process.wait() == 2

@@ -59,6 +59,7 @@ async def test_only_a_token_that_names_it_sees_a_restricted_cluster(tmp_path, sl
         assert not [name for name in ("vault", "moonshot", "skunk", "wrk-77") if name in str(shown)]
 
 
+@pytest.mark.slow
 async def test_teams_need_a_token_even_on_an_open_cluster(tmp_path, slack):
     async with await serving(tmp_path, slack, "") as bot:
         assert await eventually(lambda: held(bot, "plain")) == {"moonshot": 2, "skunk": 1}

@@ -55,6 +55,7 @@ async def test_probes_metrics_json_logs_and_a_clean_stop(slack, tmp_path):
     assert "ticket" not in bot.log.read_text()
 
 
+@pytest.mark.slow
 async def test_http_mode_takes_only_fresh_signed_requests_of_a_sane_size(slack, tmp_path):
     environment = slack.environment | {"SLACK_APP_TOKEN": "", "SLACK_SIGNING_SECRET": "sign-me"}
     async with Installed(tmp_path, "", environment, "--demo") as bot:
@@ -79,6 +80,7 @@ async def test_http_mode_takes_only_fresh_signed_requests_of_a_sane_size(slack, 
         assert (await post(command + "x" * 2**20))[0] == 413
 
 
+@pytest.mark.slow
 async def test_a_revoked_token_shows_in_the_probes_the_metrics_and_the_answers(slack, tmp_path):
     config = '[notices]\nchannel = "CNOTICES"\ncheck_every = "50ms"\nconfirm_after = "0s"'
     slack.errors["chat.postMessage"] = "token_revoked"
@@ -94,6 +96,7 @@ async def test_a_revoked_token_shows_in_the_probes_the_metrics_and_the_answers(s
         assert "I can't post notices" in str(await slack.command("busy"))
 
 
+@pytest.mark.slow
 async def test_a_move_to_enterprise_grid_is_waited_out_at_start(slack, tmp_path):
     slack.errors["auth.test"] = "team_added_to_org"
     bot = await Installed(tmp_path, "", slack.environment, "--demo").start()
@@ -107,6 +110,7 @@ def test_logs_hold_no_secret():
     assert line.endswith("[redacted] " * 4 + "Bearer [redacted] https://[redacted]@host/")
 
 
+@pytest.mark.slow
 async def test_the_doctor_goes_on_after_each_failure_and_says_how_to_fix_it(slack, tmp_path):
     (tmp_path / "gpus.db").write_text("not a database " * 20)
     (tmp_path / "c.toml").write_text('[notices]\nchannel = "CAWAY"\n[[clusters]]\nname = "dead"\nkind = "kubernetes"')

@@ -141,6 +141,7 @@ async def test_a_button_on_home_says_where_its_answer_went(slack, start):
     await eventually(lambda: "Messages tab" not in text_of(slack.homes["U1"]))
 
 
+@pytest.mark.slow
 async def test_a_private_report_s_chart_comes_as_a_direct_message(slack, start):
     await start('[notices]\ncheck_every = "10ms"')
 
@@ -213,6 +214,7 @@ hostile = st.lists(
 )
 
 
+@pytest.mark.slow
 @given(hostile.map("".join), st.sampled_from([*QUESTIONS, "node n0"]))
 def test_cluster_text_stays_text_and_inside_the_limits(text, words):
     nodes = [node(f"n{n}", labels={f"{GPU}.product": text}, ready=str(n % 2 == 1), message=text) for n in range(24)]

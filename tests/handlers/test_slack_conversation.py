@@ -89,6 +89,7 @@ async def test_each_follow_up_changes_the_last(person, route):
         assert f"`{command}`" in text_of(await person.says(text)), text
 
 
+@pytest.mark.slow
 async def test_sooner_is_when_and_a_misspelt_word_or_thanks_repeats_nothing(person):
     await person.says(NO)
     for text in ("with qwzx", "and with 8 qwzx", "thanks"):

@@ -103,6 +103,7 @@ async def test_a_private_reply_stays_in_its_thread(slack, start):
     assert (await eventually(lambda: slack.private))[0]["thread_ts"] == details["thread_ts"]
 
 
+@pytest.mark.slow
 async def test_a_chart_that_cannot_be_uploaded_is_owned_up_to(slack, start):
     slack.upload_status = 500
     await start('[notices]\ncheck_every = "10ms"')
@@ -115,6 +116,7 @@ async def test_a_chart_that_cannot_be_uploaded_is_owned_up_to(slack, start):
     await eventually(lambda: any("couldn't send the chart" in it["text"] for it in slack.private))
 
 
+@pytest.mark.slow
 async def test_watch_again_keeps_the_view_of_the_channel_where_it_was_set(slack, start):
     vault = Upstream([node("v"), pod("a/p", "v", 8)])
     await start('[notices]\ncheck_every = "10ms"\n' + VAULT + 'channels = ["C2"]', Upstream([node("a", 1)]), vault)

@@ -24,6 +24,7 @@ def ask(folder, objects, *words):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_the_snippet_of_a_sweep_is_read_back_as_that_sweep(tmp_path):
     snippet = json.loads(ask(tmp_path, [], "snippet", "1", "tasks=20", "-o", "json"))["snippet"]
     (tmp_path / "job.yaml").write_text(snippet)
@@ -32,6 +33,7 @@ def test_the_snippet_of_a_sweep_is_read_back_as_that_sweep(tmp_path):
     assert answer["tasks"] == {"total": 20, "at_once": 4, "last_ends": None}
 
 
+@pytest.mark.slow
 def test_a_job_whose_indexes_fail_one_by_one_is_shown_as_a_sweep(tmp_path):
     job = {
         "kind": "Job",

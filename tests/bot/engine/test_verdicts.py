@@ -313,6 +313,7 @@ def test_a_job_of_several_nodes_meets_the_taints_of_them_all(ask):
     assert [toleration["value"] for toleration in spec["tolerations"]] == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_room_for_a_manifest_s_pods_counts_on_any_cluster(gpus):
     with open("job.yaml", "w") as file:
         yaml.safe_dump(batch_job(2, 8, tolerations=[{"key": GPU, "operator": "Exists"}]), file)

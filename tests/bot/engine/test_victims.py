@@ -41,6 +41,7 @@ def full_cluster(dice):
     return objects.snapshot(items, 5000)
 
 
+@pytest.mark.slow
 def test_weighing_only_the_likeliest_nodes_chooses_as_weighing_all_does(monkeypatch):
     def with_no_least_harm(snapshot, real=victims.least_harms):
         return {name: least._replace(harm=victims.NO_HARM) for name, least in real(snapshot).items()}

@@ -110,6 +110,7 @@ def any_queue(request, monkeypatch):
         monkeypatch.setattr("bot.forecast.timeline._MOST_EFFORT", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("any_queue")
 def test_a_larger_job_waits_for_as_many_nodes_on_slurm(slurm):
     nodes = [node(f"g{n}", 4) for n in range(300)]
@@ -124,6 +125,7 @@ def test_a_larger_job_waits_for_as_many_nodes_on_slurm(slurm):
     assert hours("2", small, large) == 21
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("any_queue")
 def test_a_larger_job_waits_for_as_many_nodes_of_its_model_on_kubernetes(ask):
     started = {"status": {"startTime": objects.stamp(NOW)}}
@@ -219,6 +221,7 @@ async def test_history_shortens_what_limits_would_say(timeline, jobs, basis):
     assert (hours_until(forecast["likely"], MONDAY), forecast["basis"]) == (1, basis)
 
 
+@pytest.mark.slow
 async def test_the_bot_learns_from_what_it_sees_and_scores_itself(timeline):
     bot, cluster = await timeline([objects.node("n")])
 
@@ -242,6 +245,7 @@ async def test_the_bot_learns_from_what_it_sees_and_scores_itself(timeline):
     assert scores["jobs"] >= 5 and scores["median_error"] <= 3 * MINUTE
 
 
+@pytest.mark.slow
 def test_a_node_that_slurm_has_booked_is_no_room_for_a_long_job(gpus):
     (forecast,) = gpus("--demo when 1 h200 time=36h cluster=hpc -o json").json["forecasts"]
     assert datetime.fromisoformat(forecast["by"]).timestamp() > time.time() + 30 * MINUTE

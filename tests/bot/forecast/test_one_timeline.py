@@ -135,6 +135,7 @@ async def test_a_likely_wait_is_not_rounded_past_the_limit():
     assert times and all(MONDAY + 2 * HOUR <= at <= MONDAY + 170 * MINUTE for at in times)
 
 
+@pytest.mark.slow
 def test_room_that_others_wait_for_has_one_verdict_and_one_time(gpus):
     free, when = (gpus(f"--demo {verb} 3 h200 -v").out for verb in ("free", "when"))
     assert all(re.search(r"a time limit of 33 h: H200 141GB on gpu08", text) for text in (free, when))

@@ -40,6 +40,7 @@ def test_collapsing():
     assert collapse(["gpu02", "gpu01", "gpu10", "gpu09", "login", "n7"]) == "gpu[01-02,09-10],login,n7"
 
 
+@pytest.mark.slow
 @given(st.sets(names, min_size=1), names)
 def test_a_collapsed_list_stands_for_exactly_its_names(hosts, other):
     collapsed = HostList(collapse(hosts))

@@ -101,6 +101,7 @@ async def test_nothing_old_is_told_at_a_first_start_or_after_a_long_absence(slac
     assert not slack.direct("U1")
 
 
+@pytest.mark.slow
 async def test_an_array_has_one_message_and_few_edits(slack, timeline):
     jobs = tasks(40)
     bot, cluster = await on_slurm(timeline, jobs)

@@ -62,6 +62,7 @@ async def play_each(slack, folder, seeds):
     return tally
 
 
+@pytest.mark.slow
 async def test_a_few_schedules_lose_nothing_and_repeat_nothing(slack, tmp_path):
     tally = await play_each(slack, tmp_path, range(8))
     assert tally["takeovers"] and tally[None, "chat.delete"]

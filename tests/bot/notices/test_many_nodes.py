@@ -28,6 +28,7 @@ async def after_a_failure(slack, timeline, healthy, failed, **options):
     return bot, cluster, parent
 
 
+@pytest.mark.slow
 async def test_two_hundred_nodes_take_a_few_lines_and_each_job_counts_once(slack, timeline):
     work = [worker(f"train{number % 7}", f"n{number}") for number in range(70)]
     healthy, failed = [*nodes(range(200)), *work], nodes(range(200), ready="Unknown")

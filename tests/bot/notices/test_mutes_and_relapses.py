@@ -83,6 +83,7 @@ async def test_the_mute_button_never_shortens_a_mute_and_becomes_unmute(slack, t
     assert not bot.store.mutes and "Mute 4 h" in labels_of(parent)
 
 
+@pytest.mark.slow
 async def test_one_click_on_many_nodes_is_one_mute_and_each_can_leave_it(slack, timeline):
     bot, _ = await timeline([node(f"n{n}", ready="Unknown") for n in range(600)], notices=ADMINS)
     await bot.run(MINUTE)
@@ -241,6 +242,7 @@ async def test_a_rate_limit_on_edits_delays_no_new_notice(slack, timeline):
     assert (len(slack.parents()), slack.calls["chat.update"]) == (2, 1)
 
 
+@pytest.mark.slow
 async def test_a_relapse_after_an_all_clear_reaches_the_thread_and_its_new_victim(slack, timeline):
     bot, cluster = await timeline(HEALTHY, OTTER + '\nheron = "U8"')
     for state, minutes in ((DOWN, 5), (UP, 5), (DOWN, 5), (UP, 22), (DOWN, 0.5), (UP, 8)):

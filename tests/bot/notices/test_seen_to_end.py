@@ -32,6 +32,7 @@ async def test_a_job_is_lost_only_if_it_ends_badly_with_its_node(timeline, phase
     assert await jobs_lost(bot) == [lost]
 
 
+@pytest.mark.slow
 async def test_a_job_that_is_removed_long_after_the_repair_was_not_lost(timeline):
     bot, cluster = await timeline([UP, OTHER, BYSTANDER, TRAIN])
     for state in (DOWN, UP):
@@ -121,6 +122,7 @@ async def test_mending_a_node_starts_only_a_job_that_had_not_run(slack, timeline
     assert len(slack.direct("U1")) == messages
 
 
+@pytest.mark.slow
 async def test_neither_a_drain_nor_a_reboot_in_it_is_an_offence(timeline):
     bot, cluster = await timeline([UP, OTHER])
     drained, rebooting = node("wrk-1", cordoned=True), node("wrk-1", cordoned=True, ready="False")

@@ -70,6 +70,7 @@ async def test_a_node_that_keeps_failing_is_shaky_even_beside_an_outage(quick, o
     assert shaky == ["loner"] and "loner" in health
 
 
+@pytest.mark.slow
 async def test_short_repairs_one_after_another_each_count(quick):
     bot, cluster = quick
     for failed in block(6, **SILENT):

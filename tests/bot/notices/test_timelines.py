@@ -19,6 +19,7 @@ def said(messages):
     return [message["text"] for message in messages]
 
 
+@pytest.mark.slow
 async def test_down_is_confirmed_told_once_and_recovers_in_its_thread(slack, timeline):
     bot, cluster = await timeline(HEALTHY)
     cluster.put(DOWN)
@@ -39,6 +40,7 @@ async def test_down_is_confirmed_told_once_and_recovers_in_its_thread(slack, tim
     assert "23 min" in (await bot.ask("node wrk-1")).partition("Recent incidents")[2]
 
 
+@pytest.mark.slow
 async def test_a_blip_is_no_news_and_flapping_stays_one_incident(slack, timeline):
     bot, cluster = await timeline(HEALTHY)
     for state, seconds in [(DOWN, 45), (HEALTHY[0], 15), (DOWN, 45), (HEALTHY[0], 300)]:
@@ -106,6 +108,7 @@ async def test_a_node_that_never_finishes_joining_becomes_news(slack, timeline):
     assert len(slack.messages) == 1
 
 
+@pytest.mark.slow
 async def test_sixty_nodes_failing_together_share_a_message_and_a_later_one_gets_its_own(slack, timeline):
     bot, cluster = await timeline([node(f"n{n}") for n in range(61)])
     for batch in (range(25), range(25, 60)):
@@ -208,6 +211,7 @@ async def test_idle_gpus_of_an_unknown_owner_go_to_the_channel_and_outlast_dead_
     assert "is using its GPUs again" in slack.thread(parent)[0]["text"]
 
 
+@pytest.mark.slow
 async def test_a_known_owner_hears_first_and_can_snooze(slack, timeline):
     bot, _ = await going_idle(timeline, '[people]\notter = "U7"')
     (nudge,) = slack.messages
@@ -244,6 +248,7 @@ async def test_owners_hear_of_a_node_under_them_unless_they_opt_out(slack, timel
     assert "otter" in await bot.ask("me", member="U7") and "don't know who you are" in await bot.ask("me", member="U9")
 
 
+@pytest.mark.slow
 async def test_mutes_expire_show_their_author_and_can_be_limited(slack, timeline):
     bot, cluster = await timeline(HEALTHY, notices='admins = ["U1"]')
     with pytest.raises(InputError, match="Only the admins"):
@@ -287,6 +292,7 @@ async def test_a_deleted_notice_stays_deleted(slack, timeline):
     assert not slack.messages and slack.calls["chat.update"] == 1
 
 
+@pytest.mark.slow
 async def test_repeat_offenders_are_named_and_old_rows_pruned(timeline):
     bot, cluster = await timeline(HEALTHY)
     for state in [DOWN, HEALTHY[0]] * 3:
@@ -308,6 +314,7 @@ def slurm_cluster(*reservations):
     return cluster
 
 
+@pytest.mark.slow
 async def test_maintenance_is_told_a_week_ahead_a_day_ahead_and_at_its_start(slack, timeline):
     start = MONDAY + 9 * DAY
     cluster = slurm_cluster(slurm_records.reservation("firmware", "g[1-2]", start, start + 4 * HOUR, "MAINT"))
@@ -406,6 +413,7 @@ async def test_a_mute_covers_the_nodes_that_it_says_it_matches(slack, timeline):
     assert ["gpu11.example.org is down" in text for text in said(slack.messages) if "🔕" not in text] == [True]
 
 
+@pytest.mark.slow
 async def test_each_occurrence_of_a_weekly_window_is_announced(slack, timeline):
     bot, cluster = await timeline(config=SLURM, upstream=slurm_cluster())
     for start in (MONDAY + DAY, MONDAY + 8 * DAY):

@@ -137,6 +137,7 @@ async def test_the_report_matches_a_history_worked_out_separately(slack, timelin
     assert [(upload["thread_ts"], upload["content"][:4]) for upload in slack.uploads] == [(digest["ts"], b"\x89PNG")]
 
 
+@pytest.mark.slow
 def test_the_terminal_writes_the_chart_to_a_file(gpus, tmp_path):
     document = json.loads(gpus("--demo report 2d -o json --chart chart.png").out)
     assert document["models"] and (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")

@@ -35,6 +35,7 @@ async def add_slack(bot):
     await bot.run(5 * MINUTE, every=60)
 
 
+@pytest.mark.slow
 async def test_what_is_open_gets_one_summary_and_nothing_old_is_posted(slack, timeline):
     bot, cluster = await timeline(HEALTHY, OTTER + '[digest]\nchannel = "C2"\nhour = 1')
     await bot.ask("watch 8 nodes=3 for=30m")

@@ -38,6 +38,7 @@ def test_a_large_map_has_a_cell_for_each_node(ask, tmp_path):
     assert (tmp_path / "map.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 async def test_incidents_add_up_and_link_to_their_threads(timeline, slack):
     bot, cluster = await timeline([node("wrk-1"), node("wrk-2"), pod("a/train", "wrk-1", 8)])
     for _ in range(2):
@@ -104,6 +105,7 @@ def test_no_price_is_invented(label, price):
     assert price_of(Prices(per_hour={"a100": 1, "A100-80GB": 2, "a100 1g.10gb": 0.2}), label) == price
 
 
+@pytest.mark.slow
 def test_there_is_no_money_without_prices(gpus):
     for words in ("idle", "top", "report"):
         assert "$" not in gpus(f"--demo {words}").out and "cost" not in gpus(f"--demo {words} -o json").out
@@ -121,6 +123,7 @@ async def test_money_and_the_period_before(timeline):
     assert "≥€150" in report and "leaves out A100 40GB" in report and "≥€10.00" in await bot.ask("top")
 
 
+@pytest.mark.slow
 def test_text_stays_text_in_a_spreadsheet(gpus):
     names = ["=1+1", "+x", "-x", "@x", " =x", "1e5", "3-4", "007", "true"]
     file = io.StringIO()
@@ -142,6 +145,7 @@ def test_an_xid_is_new_only_once_we_have_seen_it_come():
     assert faults_of(Device(("wrk-1",), last_xid=79)) == ("xid",)  # it says nothing else any more
 
 
+@pytest.mark.slow
 async def test_a_gpu_fault_is_a_notice_that_missing_telemetry_does_not_end(timeline, slack):
     cluster = Upstream([node("wrk-1"), pod("a/train", "wrk-1")])
     cluster.devices = [gpu()]

@@ -188,6 +188,7 @@ def outcomes_of_every_order(rooms, members):
     return outcomes
 
 
+@pytest.mark.slow
 def test_roles_of_different_shapes_against_every_order_of_placing():
     seen = Counter()
     for seed in range(300):

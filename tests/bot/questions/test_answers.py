@@ -247,11 +247,13 @@ def test_width_is_obeyed(gpus):
         assert max(map(len, gpus(f"{words} --demo --width 60").out.splitlines())) <= 60
 
 
+@pytest.mark.slow
 def test_the_demo_answers_across_both_schedulers(gpus):
     assert {fit["cluster"] for fit in gpus("--demo free 4 -o json").json["fits"]} == {"prod", "hpc"}
     assert gpus("--demo free cluster=hcp").err.startswith("gpus: I know no cluster called hcp. Did you mean hpc?\n")
 
 
+@pytest.mark.slow
 def test_watch_keeps_answering():
     argv = [GPUS, "--demo", "--watch", "--interval", "100ms", "-o", "json", "free", "4"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:

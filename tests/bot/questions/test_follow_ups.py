@@ -165,6 +165,7 @@ def test_words_beside_a_file_are_used_or_named(names, words, command, ignored):
     assert notes == ([f"I went by the file, and ignored {ignored}."] if ignored else [])
 
 
+@pytest.mark.slow
 def test_the_terminal_takes_own_words_beside_a_file(gpus, tmp_path):
     (script := tmp_path / "job.sh").write_text("#!/bin/bash\n#SBATCH --gres=gpu:2\n")
     run = gpus(f"--demo -f {script}", "when would this start on hpc with 8 gpus?")

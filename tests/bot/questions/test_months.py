@@ -138,6 +138,7 @@ async def test_it_says_what_the_range_reaches_past(timeline):
             await bot.reply(f"report {words}")
 
 
+@pytest.mark.slow
 def test_csv_by_person(gpus):
     def rows(words):
         return list(csv.DictReader(gpus(f"--demo {words} -o csv").out.splitlines()))

@@ -91,6 +91,7 @@ def likely(run):
     return json.loads(run.out)["forecasts"][0]["likely"]
 
 
+@pytest.mark.slow
 def test_a_forecast_goes_by_the_drivers_in_telemetry(gpus):
     request = "when 4 nodes=3 time=1h cluster=hpc -o json"
     assert likely(gpus(f"{request} cuda=12.8", "--demo"))[:13] == likely(gpus(request, "--demo"))[:13]

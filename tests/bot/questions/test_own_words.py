@@ -18,6 +18,7 @@ def names():
     return asyncio.run(phrasings.demo_names())
 
 
+@pytest.mark.slow
 def test_the_held_back_phrasings(names):
     outcomes = Counter(outcome for outcome, *_ in phrasings.outcomes(phrasings.phrasings("held-back", names), names))
     assert outcomes["right"] >= 0.95 * outcomes.total() and outcomes["wrong"] <= 0.01 * outcomes.total()

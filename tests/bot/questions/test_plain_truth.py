@@ -70,6 +70,7 @@ def test_an_unseen_user_and_a_cluster_left_out_are_named(ask, gpus):
     assert "This leaves out prod" in gpus("--demo top partition").out
 
 
+@pytest.mark.slow
 def test_stranded_gpus_are_marked_and_the_cards_add_up(gpus):
     assert re.search(r"wrk-4 \(prod\) +6/8 .* 5 UNUSABLE", gpus("--demo nodes").out)
     overview = gpus("--demo").out
@@ -85,6 +86,7 @@ def test_reserved_is_not_broken(slurm):
     assert "is healthy" in health(1).out and health(1, "health -o json").json["out"][0]["gpus"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("period", ["1 d", "7d", "30 days"])
 def test_a_report_s_shares_add_up_and_it_says_how_much_it_saw(gpus, period):
     headline = gpus(f"--demo report {period}").out.splitlines()[0]

@@ -58,6 +58,7 @@ def test_every_number_keeps_its_meaning_or_the_question_is_refused(typed):
         assert set(understood.items()) == meant, words
 
 
+@pytest.mark.slow
 @settings(max_examples=1000)
 @given(
     st.lists(

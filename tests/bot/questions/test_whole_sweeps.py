@@ -140,5 +140,6 @@ def test_a_pattern_names_jobs_that_wait_and_that_have_ended(gpus, verb):
     assert [job["state"] for job in answer["jobs"]] == ["waiting"] * 3 + ["ended"] * 2
 
 
+@pytest.mark.slow
 def test_a_pattern_keeps_to_its_team(gpus):
     assert "no GPU job that matches vision/ablation-*" in gpus("--demo job vision/ablation-*").err

@@ -37,6 +37,7 @@ async def answer(demo, words):
     return json.loads(json.dumps((await demo.reply(words)).json()))
 
 
+@pytest.mark.slow
 async def test_each_kind_of_ending_has_a_job(demo):
     ended = {name: (await answer(demo, f"job {name}"))["ended"] for name in ENDINGS}
     assert {name: (it["cause"]["code"], it["whose"]) for name, it in ended.items()} == ENDINGS
@@ -46,6 +47,7 @@ async def test_each_kind_of_ending_has_a_job(demo):
     assert "root" in ended["dft-relax"]["cause"]["text"]
 
 
+@pytest.mark.slow
 def test_the_command_line_knows_of_the_gpu_fault_too(gpus):
     ended = json.loads(gpus("--demo -o json job train-llm").out)["ended"]
     assert (ended["cause"]["code"], ended["member"], ended["node"]) == ("gpu_fault", "train-llm-worker-2", "wrk-13")
@@ -55,6 +57,7 @@ async def test_a_crash_loop_gets_a_diagnosis(demo):
     assert "The last time, it ran out of memory." in await demo.ask("job lab-4")
 
 
+@pytest.mark.slow
 async def test_the_visitor_s_last_day(demo):
     ended = (await answer(demo, "me user=otter"))["ended"]
     assert [it["name"] for it in ended] == ["sweep-7", "big-batch", "load-frames", "md-long", "train-llm"]

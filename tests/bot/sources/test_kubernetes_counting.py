@@ -351,6 +351,7 @@ def clusters(draw):
     return items
 
 
+@pytest.mark.slow
 @given(clusters())
 def test_pools_always_add_up(items):
     cluster = snapshot(items)

@@ -144,6 +144,7 @@ async def test_throttling_without_end_is_given_up(cluster):
     assert server.requests["pods", "list"] == 5
 
 
+@pytest.mark.slow
 async def test_a_followed_cluster_is_read_again_after_failures(cluster):
     server, source = cluster
     server.failures = [web.Response(status=500), web.Response(status=500)]
@@ -197,6 +198,7 @@ async def test_an_event_that_changes_nothing_we_keep_rebuilds_nothing(cluster):
     assert (await source.fetch(Scope())).nodes[0] is before
 
 
+@pytest.mark.slow
 async def test_a_watch_resumes_from_its_bookmark(cluster):
     server, source = cluster
     source.follow()
@@ -206,6 +208,7 @@ async def test_a_watch_resumes_from_its_bookmark(cluster):
     assert server.requests["pods", "list"] == 1
 
 
+@pytest.mark.slow
 async def test_a_410_in_the_stream_relists_and_replaces(cluster):
     server, source = cluster
     source.follow()
@@ -243,6 +246,7 @@ async def test_a_watch_that_sends_garbage_is_not_trusted(cluster, garbage):
     await sees(source, "two")
 
 
+@pytest.mark.slow
 async def test_a_watch_that_ends_at_once_and_empty_is_no_contact(cluster):
     server, source = cluster
     source.follow()

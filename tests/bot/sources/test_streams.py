@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,6 +22,7 @@ def split(text, size):
     return handed_on, json.loads(stream.rest)
 
 
+@pytest.mark.slow
 @given(st.lists(ITEMS, max_size=12), st.integers(1, 200), st.sampled_from([None, 2]))
 def test_however_it_is_cut_nothing_is_lost_or_repeated(items, size, indent):
     document = {"meta": {"id": 1}, "jobs": items, "errors": [{"id": 2}, {"id": 3}]}

@@ -32,6 +32,7 @@ def test_so_it_does_for_those_that_offer_a_node(verb):
     assert "telemetry" in questions()[verb].reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["nodes wrk-13", "node wrk-13"])
 def test_json_has_the_faults_of_every_source(gpus, words):
     (row,) = gpus(f"--demo {words} -o json").json["nodes"]
@@ -51,6 +52,7 @@ async def test_a_new_fault_shows_everywhere(timeline, slack, monkeypatch):
     assert "n1 has a GPU fault: its fan is loose" in slack.parents()[0]["text"]
 
 
+@pytest.mark.slow
 def test_a_fault_with_no_record_has_no_known_start(gpus):
     began = {row["node"]: row["began"] for row in gpus("--demo incidents -o json").json["incidents"]}
     assert began["wrk-13"] is None and began["wrk-14"] is None
@@ -62,6 +64,7 @@ def test_many_faulty_nodes_are_counted(ask):
     assert text.count("has a GPU fault: ") == 3 and "2 more nodes have GPU faults: see health." in text
 
 
+@pytest.mark.slow
 def test_the_demo_has_one_count_of_what_is_out(gpus):
     assert "4 of 32 GPU nodes are out or faulty. 7 GPUs are out of service." in gpus("--demo health").out
     assert "and 7 out of service." in gpus("--demo map --width 200").out

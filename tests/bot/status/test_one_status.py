@@ -181,6 +181,7 @@ async def test_a_waiting_job_has_one_state_and_one_reason(slack, timeline, case)
     assert f"{waiting} job" in (await bot.reply("queue")).document.headline
 
 
+@pytest.mark.slow
 async def test_a_queue_too_varied_to_check_says_so_and_ones_own_jobs_are_still_checked(timeline):
     nodes = [node(f"n{number}", 4) for number in range(101)]
     others = [

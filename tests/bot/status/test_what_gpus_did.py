@@ -32,6 +32,7 @@ async def test_a_job_s_busy_gpus(timeline, levels, activity, busy, said):
     assert (member["activity"], member["gpus_busy"]) == (activity, busy) and said in await bot.ask("job train")
 
 
+@pytest.mark.slow
 async def test_reserved_hours_stand_apart_and_add_up_with_older_history(timeline):
     bot, _ = await timeline([RESERVED, node("closed", 4, cordoned=True), pod("bio/own", "kept", 2)])
     await bot.store.save(history.add("prod", MONDAY - DAY, MONDAY - DAY + HOUR, {("out", "H100 80GB", ""): 10}))

@@ -54,6 +54,7 @@ def test_its_sentences_become_values():
     }
 
 
+@pytest.mark.slow
 async def test_open_incidents_go_on_in_their_old_messages_with_no_repeat(slack, tmp_path):
     bot = Demo(slack, load_config(tmp_path, CONFIG), now=MONDAY + 60)
     old = {}

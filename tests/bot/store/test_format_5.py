@@ -209,6 +209,7 @@ async def test_a_replica_of_that_release_can_write_no_more(state):
             await store.save(as_the_release_does)
 
 
+@pytest.mark.slow
 async def test_the_bot_goes_on_from_it_with_no_repeat(slack, state, tmp_path):
     prod, hpc, lab = Upstream(SITE["objects"]), Upstream(), Upstream()
     prod.devices = msgspec.convert(SITE["devices"], list[Device])

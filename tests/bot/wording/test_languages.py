@@ -140,6 +140,7 @@ def test_every_table_fits_a_phone(gpus, code, words):
     assert max(map(width_of, gpus(f"--demo --width 38 --language {code} {words}").out.splitlines())) <= 38
 
 
+@pytest.mark.slow
 def test_the_terminal_follows_the_locale_but_scripts_get_english(gpus, monkeypatch):
     english = gpus("--demo free 16 -o json").json["causes"]
     monkeypatch.setenv("LANG", "es_MX.UTF-8")

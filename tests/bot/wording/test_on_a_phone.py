@@ -105,6 +105,7 @@ def test_a_folded_cell_carries_its_head():
     ]
 
 
+@pytest.mark.slow
 def test_a_narrow_terminal_has_fewer_columns_and_says_so(gpus):
     narrow, wide = gpus("--demo nodes --width 38").out, gpus("--demo nodes --width 100").out
     assert "MIG" not in narrow and "Add -v" in narrow
@@ -132,6 +133,7 @@ async def test_the_chart_of_demand_is_also_said_in_words(demo):
     assert "A100 80GB (hpc)" in chart.alt_text and "too few GPUs" in chart.alt_text
 
 
+@pytest.mark.slow
 def test_demand_has_a_chart(gpus):
     assert json.loads(gpus("--demo demand -o json --chart demand.png").out)["models"]
     assert Path("demand.png").read_bytes().startswith(b"\x89PNG")

@@ -3,10 +3,13 @@
 import os
 from functools import partial
 
+import pytest
+
 from bot.languages import speaking, tr
 from bot.wording.painter import painted
 
 
+@pytest.mark.slow
 def test_it_works_elsewhere_and_in_the_askers_language():
     with speaking("es"):
         assert painted(partial(tr, "Why jobs waited")).result() == tr("Why jobs waited") != "Why jobs waited"

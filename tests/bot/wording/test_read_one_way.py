@@ -23,6 +23,7 @@ async def demo(slack, tmp_path):
     await bot.close()
 
 
+@pytest.mark.slow
 async def test_the_details_of_a_file_come_after_the_buttons(demo):
     reply = await demo.reply("when 4203", OWNER)
     job = structs.replace(Job.of(Shape()), written_for="slurm")
