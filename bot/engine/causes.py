@@ -269,7 +269,8 @@ def _known_shortages(snapshot: Snapshot) -> dict[Hashable, TooFewFree]:
 def _too_few_free(survey: Survey) -> TooFewFree:
     pools = [pool for _, pool in survey.chosen_and_short or survey.too_few_gpus]
     with_some = [pool for pool in pools if pool.free]
-    with_some = [pool for pool in with_some if pool.kind == "whole"] or with_some  # kinds are never added up
+    if roomiest := max(with_some, key=lambda pool: pool.free, default=None):
+        with_some = [pool for pool in with_some if pool.kind == roomiest.kind]  # kinds are never added up
     return TooFewFree(
         free=sum(pool.free for pool in with_some),
         nodes=len(with_some),

@@ -14,10 +14,10 @@ from bot.forecast.features import Features, Situation
 from bot.forecast.habits import HORIZON
 from bot.forecast.leftovers import Start
 from bot.forecast.line import MOST_NAMED, Ahead, InLine, LineTotals, afresh, in_line
-from bot.forecast.running import Running, is_overdue, running_jobs
+from bot.forecast.running import Running, id_in_plan, is_overdue, running_jobs
 from bot.forecast.timeline import Timeline
 from bot.forecast.waves import Places
-from bot.model import Job, Member, Snapshot
+from bot.model import Job, Member, Reservation, Snapshot
 from bot.model.job_runs import JobRun, run_id, waiting_run
 from bot.model.per_snapshot import nodes_by_name
 from bot.model.units import MINUTE
@@ -47,6 +47,7 @@ class Forecast(NamedTuple):
     at_the_latest: Start | None = None  # only where time limits bound it, and past waits don't point beyond them
     ahead: Ahead = Ahead()
     awaited: tuple[Member, ...] = ()  # that must end first, on the nodes where it should start
+    awaited_reservation: Reservation | None = None  # likewise
     awaited_nodes: tuple[str, ...] = ()  # that must be back first, where the basis is "repairs"
     lessons: int = 0  # the past waits behind it
     placement: Placement | None = None  # for a new job
@@ -149,7 +150,7 @@ class Outlook:
         """For a job that waits for its queue's quota, which the jobs that end will free."""
 
         def start_on(timeline: Timeline) -> Start | None:
-            let_in = let_in_later(snapshot, job, lambda member: timeline.ends.get(run_id(member), math.inf))
+            let_in = let_in_later(snapshot, job, timeline.end_of)
             return timeline.start_of_new(let_in.job, not_before=let_in.at) if let_in else None
 
         likely = start_on(self._likely)
@@ -169,7 +170,7 @@ class Outlook:
 
     def end_of_tasks(self, array: Job) -> float | None:
         """When the last of those that run or wait should end."""
-        runs = [*map(run_id, array.placed), *map(run_id, array.waiting)]
+        runs = [id_in_plan(member, self.made_at) for member in array.placed] + [run_id(it) for it in array.waiting]
         end = max(map(self._likely.last_end_of, runs), default=math.inf)
         return end if end < self.made_at + HORIZON else None
 
@@ -212,6 +213,7 @@ class Outlook:
             at_the_latest=at_worst if is_a_bound else None,
             ahead=ahead if run.line else self._ahead_on_its_nodes(run, start),
             awaited=self._awaited(snapshot, start),
+            awaited_reservation=_last_reservation_before(snapshot, start),
             awaited_nodes=repairs,
             lessons=self._experience.lessons,
             placement=start.placement,
@@ -262,12 +264,23 @@ class Outlook:
         return Ahead(jobs=len(rivals), first=tuple(rivals.values())[:MOST_NAMED])
 
     def _awaited(self, snapshot: Snapshot, start: Start) -> tuple[Member, ...]:
-        """One holder of each job, the last to end first. Not those that are gone before a reservation there is over."""
-        windows = [it for it in snapshot.reservations if it.end <= start.at and not it.nodes.isdisjoint(start.nodes)]
-        reopens = max((window.end for window in windows if not window.part), default=-math.inf)
-        ends, holders = self._likely.ends, _holders_on(snapshot, start)
-        awaited = {run_id(it): it for it in holders if reopens < ends.get(run_id(it), math.inf) <= start.at}
-        return tuple(awaited[name] for name in sorted(awaited, key=lambda name: -ends[name]))
+        """One holder of each job, the last to end first. One that ends before its node reopens holds up nothing."""
+        window = _last_reservation_before(snapshot, start)
+        reopens = window.end if window else -math.inf
+        end_of = self._likely.end_of
+        holders = sorted(_holders_on(snapshot, start), key=end_of, reverse=True)
+        awaited: dict[str, Member] = {}
+        for holder in holders:
+            if reopens < end_of(holder) <= start.at:
+                awaited.setdefault(run_id(holder), holder)
+        return tuple(awaited.values())
+
+
+def _last_reservation_before(snapshot: Snapshot, start: Start) -> Reservation | None:
+    """Of those that close one of its nodes until then."""
+    on_its_nodes = [it for it in snapshot.reservations if not it.part and not it.nodes.isdisjoint(start.nodes)]
+    in_the_way = [it for it in on_its_nodes if snapshot.observed_at < it.end <= start.at]
+    return max(in_the_way, key=lambda window: window.end, default=None)
 
 
 def _holders_on(snapshot: Snapshot, start: Start) -> list[Member]:

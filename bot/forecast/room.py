@@ -17,6 +17,7 @@ from bot.forecast.comebacks import repaired
 from bot.forecast.line import InLine
 from bot.forecast.quota_use import QuotaUse, could_bind
 from bot.model import Job, Member, Node, Quota, Snapshot
+from bot.model.job_runs import run_id
 from bot.model.narrowing import cuda_for
 from bot.model.plans import Booking
 from bot.model.units import GIB
@@ -136,6 +137,12 @@ class Room:
         }
         self._scheduler_bookings: dict[str, float] = {}  # by node: the times of those that hold
 
+        # Room that was promised to a pod, while its victims leave, is kept until that pod starts.
+        self._promised_nodes: dict[str, list[str]] = defaultdict(list)  # by job
+        for node in self._nodes.values():
+            for nominee in node.nominees:
+                self._promised_nodes[run_id(nominee)].append(node.name)
+
         # These last for one round, in which room only shrinks.
         self._bookings: dict[str, float] = {}  # by node: from when it is kept for a job that waits
         self._booked_in_line: Counter[str] = Counter()
@@ -166,6 +173,8 @@ class Room:
         if not members:
             return None
         self._booked_by_scheduler.discard(waiter.id)
+        for name in self._promised_nodes.pop(waiter.id, ()):
+            self._nodes[name] = _without_promise_to(waiter, self._nodes[name])
         self._move(members, +1)
         for gpus, roomy in self._roomy.items():
             for member in members:
@@ -240,7 +249,8 @@ class Room:
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
         is_booked = waiter.id in self._booked_by_scheduler
-        alike = least, end, is_booked, waiter.demands
+        own_promise = waiter.id if waiter.id in self._promised_nodes else None
+        alike = least, end, is_booked, own_promise, waiter.demands
         if alike in self._refused:
             return ()
         roomy = self._roomy[least]
@@ -289,7 +299,8 @@ class Room:
 
         def placement_on(names: Iterable[str]) -> Placement | None:
             nodes = [copies.without_members(self._node(it), roomy[it]) if roomy[it] else self._node(it) for it in names]
-            return placement_in(self._cluster, Opening(at, [Vacancy.on(node) for node in nodes], quotas), job)
+            vacancies = [Vacancy.on(_without_promise_to(waiter, node)) for node in nodes]
+            return placement_in(self._cluster, Opening(at, vacancies, quotas), job)
 
         takes_the_first = self._takes_the_first_that_fit(job)
         enough = job.members + (_NODES_TRIED_FIRST if takes_the_first else _MOST_NODES_WEIGHED)
@@ -336,8 +347,6 @@ class Room:
         for sign, moves in groupby(self._moves.pop(name), key=itemgetter(1)):
             members = [member for member, _ in moves]
             node = reduce(copies.with_member, members, node) if sign > 0 else copies.without_members(node, members)
-        if node.nominees and not _is_making_room(node):
-            node = replace(node, nominees=())
         self._nodes[name] = node
         return node
 
@@ -387,13 +396,14 @@ def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
     is_under_a_reservation = node.state == "reserved" and node.name in reserved
     if not (node.nominees or node.bookings or is_under_a_reservation):
         return node
-    nominees = node.nominees if _is_making_room(node) else ()
+    nominees = tuple(nominee for nominee in node.nominees if nominee.gpus)  # the others never start in a plan
     return replace(node, nominees=nominees, bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
 
 
-def _is_making_room(node: Node) -> bool:
-    """Until the victims of a preemption are gone, what is free stays promised. Then the order of the queue decides."""
-    return any(member.gone_by for member in node.members)
+def _without_promise_to(waiter: Waiter, node: Node) -> Node:
+    if not node.nominees:
+        return node
+    return replace(node, nominees=tuple(nominee for nominee in node.nominees if run_id(nominee) != waiter.id))
 
 
 def _members_of(waiter: Waiter, placement: Placement | None) -> list[Member]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.model import Job, Member, Snapshot
-from bot.model.job_runs import JobRun, by_run, unseated_run
+from bot.model.job_runs import JobRun, run_id, unseated_run
 from bot.model.units import MINUTE
 
 _STUCK_AFTER = 5 * MINUTE  # past its grace period, as a pod is whose GPU hangs
@@ -22,24 +22,25 @@ def running_jobs(snapshot: Snapshot) -> list[Running]:
     """With the members that have a time limit and no GPUs, since a GPU job may need their processors."""
     now = snapshot.observed_at
     without_gpus = [member for member in snapshot.members if (member.ends or member.gone_by) and not member.gpus]
-    staying, leaving = [], defaultdict(list)
+    by_id = defaultdict(list)
     for member in (*snapshot.holders, *without_gpus):
-        if _is_leaving(member, now):
-            leaving[member.node, member.identity].append(member)
-        else:
-            staying.append(member)
+        by_id[id_in_plan(member, now)].append(member)
 
     jobs = []
-    for members in by_run(staying).values():
-        holders = [member for member in members if member.gpus]
-        jobs.append(Running(unseated_run(holders or members, now), members))
-    for members in leaving.values():  # each is a job of its own, since the rest of its job may go on
-        alone = [replace(member, owner=None, ends=member.gone_by) for member in members]
-        jobs.append(Running(unseated_run(alone, now), members))
+    for members in by_id.values():
+        holders = [member for member in members if member.gpus] or members
+        if _will_soon_be_gone(members[0], now):
+            holders = [replace(member, owner=None, ends=member.gone_by) for member in holders]
+        jobs.append(Running(unseated_run(holders, now), members))
     return jobs
 
 
-def _is_leaving(member: Member, now: float) -> bool:
+def id_in_plan(member: Member, now: float) -> str:
+    """A pod that terminates is a job of its own, since the rest of its job may go on."""
+    return member.label if _will_soon_be_gone(member, now) else run_id(member)
+
+
+def _will_soon_be_gone(member: Member, now: float) -> bool:
     return member.gone_by is not None and now < member.gone_by + _STUCK_AFTER
 
 

@@ -13,9 +13,9 @@ from bot.forecast.leftovers import Leftovers, Start
 from bot.forecast.line import InLine
 from bot.forecast.room import Room, Runner, Waiter, bare_cluster
 from bot.forecast.rounds import Round, play, runner_of, waiters_of
-from bot.forecast.running import Running
+from bot.forecast.running import Running, id_in_plan
 from bot.forecast.waves import Places
-from bot.model import Job, Snapshot
+from bot.model import Job, Member, Snapshot
 from bot.model.job_runs import JobRun
 from bot.model.pace import give_way
 
@@ -69,6 +69,9 @@ class Timeline:
     def places_for(self, job: Job) -> list[Places]:
         assert self._leftovers
         return self._leftovers.places_for(job)
+
+    def end_of(self, member: Member) -> float:
+        return self.ends.get(id_in_plan(member, self._began), math.inf)
 
     def last_end_of(self, run_id: str) -> float:
         """That of a job, or of the last of its tasks. Infinite unless each has one."""

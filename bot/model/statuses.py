@@ -224,6 +224,11 @@ class WaitReason(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.code in ("not_placed", "not_looked_at", "next_in_line")
 
     @property
+    def has_preempted(self) -> bool:
+        """Its victims are leaving already."""
+        return self.code == "waits_for" and self.about == "preemption"
+
+    @property
     def is_final(self) -> bool:
         """No waiting will start it."""
         return self.code in ("dependency_failed", "no_such_queue", "queue_refuses")

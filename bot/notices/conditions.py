@@ -71,7 +71,7 @@ def observe(
     _add_stranded_gpus(seen, cluster, ongoing)
     _add_what_nodes_share(seen, cluster, ongoing)
     for (kind, name), condition in ongoing.items():
-        if name in cluster.nodes and cluster.fleet.may_still_hold(condition):
+        if name in cluster.nodes and cluster.fleet.cannot_see_if_repaired(condition):
             seen.cannot_tell(name, kind)
     had_gpus = {*earlier, *(subject for _, subject in ongoing)}
     for name in snapshot.other_nodes & had_gpus:

@@ -143,10 +143,10 @@ class JobRecorder:
             known = self._runs.get(name)
             if job.wait is None or (known and known.started is not None):
                 continue
-            run = known or demand.waiting_now(cluster.fleet, job, now)
+            run = known or demand.waiting_now(cluster.snapshot, job, now)
             if job.wait.cause != run.cause:
                 eligible = now if run.cause in NOT_FOR_ROOM else run.eligible
-                run = demand.with_present_cause(replace(run, eligible=eligible), job, cluster.fleet)
+                run = demand.with_present_cause(replace(run, eligible=eligible), job, cluster.snapshot)
             is_due = not run.was_forecast and now - run.submitted >= ASKED_AFTER
             if outlook and is_due and forecasts_left and run.cause not in NOT_FOR_ROOM:
                 forecasts_left -= 1

@@ -15,7 +15,7 @@ from bot.engine import Judgement, Placement, find_placement, never_because
 from bot.errors import InputError
 from bot.forecast import Forecast, Outlook, starting_now, starting_sooner
 from bot.languages import tr
-from bot.model import Job, Unjudged, WaitReason
+from bot.model import Job, Unjudged
 from bot.model.allowance import Allowance
 from bot.model.reasons import Reason, RunsIntoReservation, SetAside
 from bot.questions.cluster import ClusterView
@@ -232,8 +232,8 @@ def advice_for(context: Context, asked: Job, judged: Judged, forecast: Forecast 
             at_once.append(Suggestion(remedy, start, _confirmed_query(context, cluster, changed, remedy.placement)))
         is_split_now = any(suggestion.remedy.change == "split" for suggestion in at_once)
         split = None if is_split_now else split_for_later(snapshot, job, judgement)
-        has_preempted = job.wait and job.wait.reason == WaitReason("waits_for", "preemption")
-        preemption = None if has_preempted else preemption_for(snapshot, job, judgement)
+        if not (job.wait and job.wait.reason.has_preempted):
+            preemption = preemption_for(snapshot, job, judgement)
     return Advice(
         cluster=cluster,
         job=job,

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -16,10 +16,10 @@ from bot.model.jobs import waits_for_hardware
 from bot.model.pace import give_way
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.units import HOUR, MINUTE
-from bot.status.fleet import Fleet
 
 Shortage = Literal["hardware", "quota", "fragmentation", "unknown"]
 
+_ANYWHERE = ""  # in place of a partition's name
 _AT_ONCE = 2 * MINUTE  # a scheduler takes about so long even with room to spare
 _WORTH_ACTING_ON = 30 * MINUTE  # as the wait of the worst tenth
 _FEWEST_JOBS = 5  # that waited, for a suggestion
@@ -62,23 +62,39 @@ def pools_that_would_do(snapshot: Snapshot, job: Job) -> list[Pool]:
     return [pool for pool in pools if pool.label in in_its_partitions]
 
 
-def waiting_now(fleet: Fleet, job: Job, now: float) -> JobRun:
+def waiting_now(snapshot: Snapshot, job: Job, now: float) -> JobRun:
     """A waiting job, as the history keeps it. It has a model only if no other would do."""
-    pools = pools_that_would_do(fleet.snapshot, job)
+    pools = pools_that_would_do(snapshot, job)
     run = replace(waiting_run(job, now), model=pools[0].label if len(pools) == 1 else "")
-    return with_present_cause(run, job, fleet)
+    return with_present_cause(run, job, snapshot)
 
 
-def with_present_cause(run: JobRun, job: Job, fleet: Fleet) -> JobRun:
-    return replace(run, cause=job.wait.cause if job.wait else None, is_fragmented=is_fragmented(job, fleet))
+def with_present_cause(run: JobRun, job: Job, snapshot: Snapshot) -> JobRun:
+    return replace(run, cause=job.wait.cause if job.wait else None, is_fragmented=is_fragmented(snapshot, job))
 
 
-def is_fragmented(job: Job, fleet: Fleet) -> bool:
+def is_fragmented(snapshot: Snapshot, job: Job) -> bool:
     """It waits for room, though enough GPUs are free of the models that it could use."""
     if job.wait is None or job.wait.cause != "resources":
         return False
-    usable = {pool.label for pool in pools_that_would_do(fleet.snapshot, job) if pool.kind == job.shape.kind}
-    return job.gpus <= sum(row.free for row in fleet.tally if row.label in usable)
+    usable = [pool.label for pool in pools_that_would_do(snapshot, job) if pool.kind == job.shape.kind]
+    for partition in job.partitions or [_ANYWHERE]:
+        free = _free_by_partition(snapshot).get(partition, Counter())
+        if job.gpus <= sum(free[label] for label in usable):
+            return True
+    return False
+
+
+@once_per_snapshot
+def _free_by_partition(snapshot: Snapshot) -> dict[str, Counter[str]]:
+    """And in each, by the label of a pool."""
+    free: dict[str, Counter[str]] = defaultdict(Counter)
+    for node in snapshot.nodes:
+        for pool in node.pools:
+            if pool.free:
+                for partition in (_ANYWHERE, *node.partitions):
+                    free[partition][pool.label] += pool.free
+    return free
 
 
 def _could_use(job: Job, pool: Pool) -> bool:

@@ -44,7 +44,7 @@ class Fleet:
                 found[node.name] = faults
         return found
 
-    def may_still_hold(self, condition: Condition) -> bool:
+    def cannot_see_if_repaired(self, condition: Condition) -> bool:
         """It was a fault that telemetry showed, and there is none for its node now. That is no repair."""
         rests_on_telemetry = any(trouble.code in GPU_FAULTS for trouble in condition.troubles)
         return rests_on_telemetry and condition.subject not in self._activity.by_node
@@ -64,8 +64,8 @@ class Fleet:
     def reserved_but_empty(self) -> list[Node]:
         if self.snapshot.usage_unknown:
             return []
-        unused = [node for node in self.snapshot.nodes if node.state == "reserved" and not node.in_use]
-        return [node for node in unused if not node.in_maintenance and any(pool.vacant for pool in node.pools)]
+        unused = [status.node for status in self.reserved if not status.node.in_use]
+        return [node for node in unused if any(pool.vacant for pool in node.pools)]
 
     @cached_property
     def stranded(self) -> list[NodeStatus]:

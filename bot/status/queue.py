@@ -87,7 +87,7 @@ def summarise_queue(waiting_parts: Mapping[JobKey, Sequence[Job]], fleet: Fleet)
             if job.wait and job.wait.cause == "quota":
                 on_quota += job.tasks
             is_too_big = job.shape.kind == "whole" and roomiest < job.shape.gpus <= free
-            if is_too_big and is_fragmented(job, fleet):
+            if is_too_big and is_fragmented(fleet.snapshot, job):
                 too_big.append(job.shape.gpus)
 
     summary = QueueSummary(jobs, dict(wanted), free)

@@ -9,6 +9,7 @@ from bot.what_if import Remedy
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Moment, Text, tr_spans
 from bot.wording.jobs import change_text
+from bot.wording.statuses import reservation_name
 
 # A wait below the first is rounded to a multiple of the second.
 _ROUNDING = ((45 * MINUTE, 5 * MINUTE), (2 * HOUR, 30 * MINUTE), (36 * HOUR, HOUR), (math.inf, DAY))
@@ -123,6 +124,8 @@ def grounds_text(forecast: Forecast) -> str:
 
 def _awaited_text(forecast: Forecast) -> str:
     awaited = [f"{holder.team}/{holder.job_name}" for holder in forecast.awaited]
+    if not awaited and (window := forecast.awaited_reservation):
+        awaited = [reservation_name(window.name, window.maintenance)]
     if not awaited:
         return ""
     return tr_n("It waits for {jobs} to end.", "It waits for {jobs} to end.", len(awaited), jobs=listing(awaited, 2))

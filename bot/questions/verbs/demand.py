@@ -152,7 +152,7 @@ def _with_the_queue(cluster: ClusterView, runs: list[JobRun], left_out: Sequence
     """The record lacks the latest jobs, and the tasks and replicas that wait beside others that run."""
     recorded = {run.id for run in runs if not run.started and not run.ended}
     unrecorded = [job for job in cluster.work.waiting_jobs.values() if run_id(job) not in recorded]
-    runs = runs + [waiting_now(cluster.fleet, job, now) for job in unrecorded]
+    runs = runs + [waiting_now(cluster.snapshot, job, now) for job in unrecorded]
     ids = {run_id(part) for job in left_out for part in job.waiting}
     return [run for run in runs if run.started or run.id not in ids]
 

@@ -371,8 +371,15 @@ def _other_kinds_free(context: Context, found: Search) -> Iterator[Line]:
         if found.job.gpus > 1 and (has_that_kind or shape.kind == "whole"):
             continue
         rows = [row for row in cluster.fleet.tally if row.kind != shape.kind and row.free]
-        theirs = Job((Role(Shape()),), team=job.team, user=job.user, seconds=job.seconds, partitions=job.partitions)
-        sizes = sizes_by_model(cluster.snapshot, theirs, numbers=(1,)) if rows else {}
+        one_gpu = Job(
+            (Role(Shape()),),
+            team=job.team,
+            user=job.user,
+            traits=job.traits,
+            seconds=job.seconds,
+            partitions=job.partitions,
+        )
+        sizes = sizes_by_model(cluster.snapshot, one_gpu, numbers=(1,)) if rows else {}
         if others := [f"{row.free} × {row.label}" for row in rows if sizes.get(row.label)]:
             yield Line(tr("Free instead: {gpus}.", gpus=context.with_cluster(cluster, listing(others))))
 

@@ -164,7 +164,7 @@ def answer(query: Query, context: Context) -> Health:
     return Health(
         clusters=clusters,
         out_or_faulty=[(it, status.node, status) for it in clusters for status in it.fleet.out_or_faulty],
-        reserved=[(it, status.node, status) for it in clusters for status in it.fleet.reserved if _is_unused(status)],
+        reserved=[(it, status.node, status) for it in clusters for status in _sound_with_reserved_gpus(it)],
         stranded=[
             StrandedRow(it, status.node.name, status.stranded) for it in clusters for status in it.fleet.stranded
         ],
@@ -173,9 +173,9 @@ def answer(query: Query, context: Context) -> Health:
     )
 
 
-def _is_unused(reserved: NodeStatus) -> bool:
+def _sound_with_reserved_gpus(cluster: ClusterView) -> list[NodeStatus]:
     """A node has one row, and a faulty one has it among the faulty."""
-    return bool(reserved.reserved) and not reserved.is_out_or_faulty
+    return [status for status in cluster.fleet.reserved if status.reserved and not status.is_out_or_faulty]
 
 
 def _gpus_taken(status: NodeStatus) -> Counter[Kind]:

@@ -146,7 +146,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     names = (*asker.users, *asker.teams)
     if query.words:
         return past_jobs(context, listing(names), span_in(query.words, context), lambda run: _was_theirs(run, asker))
-    held, ailing, quotas, sizes, starts_short, openings = [], [], [], [], [], []
+    held, ailing, quotas, sizes, one_gpu_jobs, openings = [], [], [], [], [], []
     for cluster in context.clusters:
         snapshot = cluster.snapshot
         holders = [holder for holder in snapshot.holders if _is_theirs(holder, asker)]
@@ -154,7 +154,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
         ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
         sizes.append(sizes_that_start(snapshot, job))
-        starts_short.append(not sizes[-1] and starts_if_short(snapshot, job))
+        one_gpu_jobs.append((snapshot, job))
         by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.fleet.sizes_by_model
         whole = [row.label for row in cluster.fleet.tally if row.kind == "whole" and row.label in by_model]
         openings += [(cluster, model, by_model[model]) for model in whole]
@@ -168,7 +168,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     forecast = context.forecast_of_waiting
     hours = hours_this_month(context, asker)
     best = best_of(sizes)
-    only_if_short = not best and any(starts_short)
+    only_if_short = not best and any(starts_if_short(snapshot, job) for snapshot, job in one_gpu_jobs)
     return Mine(queued, forecast, names, held, ailing, quotas, best, openings, unseen, ended, hours, only_if_short)
 
 

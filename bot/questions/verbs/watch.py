@@ -124,7 +124,7 @@ def _is_repaired(found: NodeIn, context: Context) -> bool:
     if cluster.fleet.status_of(node).is_out_or_faulty:
         return False
     ongoing = [it.condition for it in context.incidents if it.cluster == cluster.name and it.resolved is None]
-    return not any(cluster.fleet.may_still_hold(it) for it in ongoing if it.subject == node.name)
+    return not any(cluster.fleet.cannot_see_if_repaired(it) for it in ongoing if it.subject == node.name)
 
 
 def means_the_same(one: Query, other: Query) -> bool:

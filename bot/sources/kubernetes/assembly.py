@@ -150,6 +150,7 @@ def _nominee(pod: Unbound, settings: Kubernetes) -> Member:
         node=pod.node,
         team=job.team or "",
         name=settings.workload_name(job.name),
+        owner=job.owner,
         priority=job.priority,
         resource=shape.resource or "",
         gpus=shape.gpus,

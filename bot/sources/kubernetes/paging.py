@@ -65,7 +65,7 @@ class _Downloads:
         self._unasked_token: str | None = None
 
     def start(self, token: str) -> None:
-        """Whatever the room, so that a page that was guessed wrongly holds up no other."""
+        """Even if `pages_ahead` is used up, so that a page that was guessed wrongly holds up no other."""
         if token not in self._untaken:
             params = {**self._params, "continue": token} if token else self._params
             self._untaken[token] = asyncio.create_task(self._api.get(self._path, params, peek=self._note_next_token))

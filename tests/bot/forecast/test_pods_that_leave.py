@@ -39,6 +39,7 @@ def test_the_pod_that_preempted_starts_when_its_victim_is_gone_and_nobody_passes
     items = preempting(now, now + 10 * MINUTE, victim_meta)
     assert seconds_to_start(ask(items, "when urgent -o json").json, now) == pytest.approx(10 * MINUTE, abs=MINUTE)
     assert seconds_to_start(ask(items, "when patient -o json").json, now) == pytest.approx(10 * HOUR, abs=MINUTE)
+    assert "It waits for t/serve" in ask(items, "when urgent").out
     assert "preempting" not in ask(items, "why urgent -v").out
 
 
@@ -47,3 +48,18 @@ def test_a_pod_that_is_stuck_terminating_promises_no_time(ask):
     items = preempting(now, now - HOUR, {})
     assert seconds_to_start(ask(items, "when urgent -o json").json, now) is None
     assert "I see room" not in ask(items, "when patient -v").out
+
+
+@pytest.mark.parametrize("meta", [{}, REPLICA], ids=["a bare pod", "a replica"])
+def test_a_promise_ends_when_its_pod_starts(ask, meta):
+    now = time.time()
+    started = {"startTime": stamp(now - HOUR)}
+    nominated = {"conditions": [NO_ROOM], "nominatedNodeName": "a"}
+    items = [
+        node("a"),
+        pod("t/victim", "a", 8, meta={"deletionTimestamp": stamp(now + 10 * MINUTE)}, status=started),
+        pod("t/stuck", "a", 0, meta={"deletionTimestamp": stamp(now - 9 * HOUR)}, status=started),
+        pod("t/serve-0", None, 4, meta=meta, status=nominated, priority=1000),
+        pod("t/patient", None, 4, status={"conditions": [NO_ROOM]}),
+    ]
+    assert seconds_to_start(ask(items, "when patient -o json").json, now) == pytest.approx(10 * MINUTE, abs=MINUTE)

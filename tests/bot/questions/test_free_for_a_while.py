@@ -22,10 +22,10 @@ def test_a_yes_says_until_when(slurm, verb):
     assert "g2: only until maintenance" in slurm(f"{verb} 4 a100", **before_maintenance()).out
 
 
-def test_a_job_that_waits_for_maintenance_waits_for_no_job(slurm):
-    answer = slurm("when 4 a100 time=12h -o json", **before_maintenance()).json
-    (forecast,) = answer["forecasts"]
-    assert (forecast["waits_for"], forecast["cause"]["code"]) == ([], "runs_into_reservation")
+@pytest.mark.parametrize("words", ["4 a100 time=12h", "4 a100 nodes=2 time=330m"])
+def test_a_job_that_starts_after_maintenance_waits_for_that(slurm, words):
+    assert "It waits for maintenance to end." in slurm(f"when {words}", **before_maintenance()).out
+    assert slurm(f"when {words} -o json", **before_maintenance()).json["forecasts"][0]["waits_for"] == []
 
 
 @pytest.mark.parametrize("words", ["", "me user=otter"])

@@ -15,7 +15,7 @@ def test_another_kind_is_not_offered_past_the_same_quota(ask):
 
 def test_a_shortage_counts_one_kind(ask):
     (cause,) = ask([*BOTH_KINDS, pod("t/large", None, 8)], "why large -o json").json["causes"]
-    assert (cause["code"], cause["free"]) == ("too_few_free", 2)
+    assert (cause["code"], cause["free"]) == ("too_few_free", 5)
 
 
 def test_a_partition_s_backlog_counts_whole_gpus(slurm):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import slurm_records
 from tests.support.objects import A100, H100, node, pod
 
 NO_ROOM = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
@@ -20,3 +21,10 @@ async def test_only_the_gpus_that_a_job_could_use_count(timeline, labels, is_sca
     (row,) = [row for row in (await bot.reply("demand")).json()["models"] if row["hours_with_a_queue"]]
     shortages = {shortage for shortage, gpu_hours in row["gpu_hours_waited"].items() if gpu_hours}
     assert shortages == {"fragmentation" if is_scattered else "hardware"}
+
+
+@pytest.mark.parametrize(("partition", "is_scattered"), [("main", True), ("other", False)])
+def test_only_those_in_its_partition_count(slurm, partition, is_scattered):
+    half_empty = [slurm_records.node(name, 2, partitions=[partition]) for name in "ab"]
+    cluster = {"nodes": [*half_empty, slurm_records.node("c", 4)], "jobs": [slurm_records.pending(1, "gres/gpu:4")]}
+    assert ("too big for now" in slurm("queue", **cluster).out) == is_scattered
