@@ -13,13 +13,15 @@ from bot.model.records import OBSERVED
 from bot.model.units import HOUR, MINUTE
 from bot.questions.cluster import ClusterView
 from bot.questions.context import Context
+from bot.questions.endings.diagnosing import ended_jobs
 from bot.questions.endings.runs import MOST_RUNS, with_the_unrecorded
 from bot.questions.parsing.recent_days import Span
 from bot.questions.published import Published, Timestamp, published
 from bot.questions.question import Result
+from bot.status import Diagnosis
 from bot.wording.amounts import duration, listing
 from bot.wording.document import Action, Document, Line, Moment, Table, Tone, tr_spans
-from bot.wording.endings import ending_text
+from bot.wording.endings import cause_text
 
 _HARMLESS_GAP = 10 * MINUTE  # in which a cluster still remembers the jobs that ended
 
@@ -27,6 +29,7 @@ _HARMLESS_GAP = 10 * MINUTE  # in which a cluster still remembers the jobs that 
 class RunIn(NamedTuple):
     cluster: ClusterView
     run: JobRun
+    diagnosis: Diagnosis | None = None  # where we know how it ended
 
 
 class RanRow(Struct):
@@ -67,14 +70,14 @@ class PastJobs(Result):
 
     @published
     def ran(self) -> list[RanRow]:
-        return [RanRow.of(*found) for found in self.runs]
+        return [RanRow.of(found.cluster, found.run) for found in self.runs]
 
     def document(self, context: Context) -> Document:
         def cells(found: RunIn) -> list[str]:
             run = found.run
             held_for = min(run.ended or self.span.end, self.span.end) - max(run.started or 0, self.span.start)
             name = _name(run) if run.named_user in (None, self.subject) else f"{_name(run)} ({run.named_user})"
-            job = tr("{job} {ended}", job=context.with_cluster(found.cluster, name), ended=_outcome(run))
+            job = tr("{job} {ended}", job=context.with_cluster(found.cluster, name), ended=_outcome(found))
             return [str(run.gpus), duration(held_for), job]
 
         def details(found: RunIn) -> Action:
@@ -89,7 +92,7 @@ class PastJobs(Result):
     def _headline(self) -> str:
         if not self.runs:
             return tr("{subject}: I know of no GPU job in that time.", subject=self.subject)
-        owners = list(dict.fromkeys(run.user for _, run in self.runs))
+        owners = list(dict.fromkeys(found.run.user for found in self.runs))
         values = {"subject": self.subject, "people": listing(owners)}
         if owners == [self.subject]:
             return tr_n("{subject}: {n} job ran.", "{subject}: {n} jobs ran.", len(self.runs), **values)
@@ -114,7 +117,8 @@ def past_jobs(
     nodes: Collection[tuple[str, str]] | None = None,
 ) -> PastJobs:
     """`is_theirs` may look only at whose they are. With `nodes`, by cluster and name, only what ran on those counts."""
-    found, incomplete = [], []
+    found: list[RunIn] = []
+    incomplete = []
     for cluster in context.clusters:
         wanted = None if nodes is None else {node for name, node in nodes if name == cluster.name}
         if wanted is not None and not wanted:
@@ -127,7 +131,9 @@ def past_jobs(
         is_recorded = len(stored) < MOST_RUNS and _was_observed(context, cluster, span)
         if has_unplaced or not (is_recorded or _is_accounted_for(context, cluster, span)):
             incomplete.append(cluster.name)
-        found += [RunIn(cluster, run) for run in (runs if wanted is None else _parts_on(wanted, runs))]
+        whole = [RunIn(*ended) for ended in ended_jobs(context, cluster, [run for run in runs if run.ending])]
+        whole += [RunIn(cluster, run) for run in runs if not run.ending]
+        found += whole if wanted is None else _parts_on(wanted, whole)
     found.sort(key=lambda it: it.run.started or 0, reverse=True)
     return PastJobs(subject, span, found, incomplete)
 
@@ -139,10 +145,10 @@ def _running(cluster: ClusterView, nodes: Collection[str] | None, now: float) ->
         yield replace(running_run(members, now), started=min(member.since or now for member in members))
 
 
-def _parts_on(nodes: Collection[str], runs: list[JobRun]) -> Iterator[JobRun]:
-    for run in runs:
+def _parts_on(nodes: Collection[str], runs: list[RunIn]) -> Iterator[RunIn]:
+    for cluster, run, diagnosis in runs:
         if seats := tuple(seat for seat in run.seats if seat.node in nodes):
-            yield replace(run, seats=seats, gpus=sum(seat.gpus for seat in seats))
+            yield RunIn(cluster, replace(run, seats=seats, gpus=sum(seat.gpus for seat in seats)), diagnosis)
 
 
 def _was_observed(context: Context, cluster: ClusterView, span: Span) -> bool:
@@ -163,8 +169,8 @@ def _name(run: JobRun) -> str:
     return f"{run.name} #{run.id}" if run.has_own_id else run.id
 
 
-def _outcome(run: JobRun) -> str:
-    if run.ending:
-        return ending_text(run.ending)
+def _outcome(found: RunIn) -> str:
+    if found.diagnosis:
+        return cause_text(found.diagnosis)
     # Translators: it follows a job's name.
-    return tr("has ended") if run.ended else tr("is still running")
+    return tr("has ended") if found.run.ended else tr("is still running")

@@ -9,6 +9,9 @@ from bot.model import Job, Member, Partition, Quota, Snapshot, satisfies
 from bot.model.identities import Traits, identities, identity_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import OverQuota, Reason
+from bot.model.rules import SUBMITTED
+
+_NEEDED_BY_EVERY_JOB = ("cpu", "memory", "jobs", "pods", SUBMITTED)
 
 
 class Headroom(NamedTuple):
@@ -20,6 +23,13 @@ class Headroom(NamedTuple):
     @property
     def left(self) -> int:
         return max(0, self.quota.limit_now - self.used)
+
+    @property
+    def stops_jobs_otherwise(self) -> bool:
+        """It is on something besides GPUs that every job needs, and is used up."""
+        quota = self.quota
+        is_needed = quota.resource in _NEEDED_BY_EVERY_JOB and not quota.is_detail
+        return is_needed and self.binds and self.used > 0 and not self.left
 
 
 def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:

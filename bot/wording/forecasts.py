@@ -23,10 +23,12 @@ _BOUNDS = ("limits", "scheduler")  # the bases whose times assume that every job
 
 
 def roughly(seconds: float, at_most: float = math.inf) -> str:
+    """Where the nearest round figure is past `at_most`, it is rounded down, and more finely."""
     step = _step(seconds)
     steps = round(seconds / step)
     if steps * step > at_most + _SLACK * step:
-        steps -= 1
+        step = max((finer for _, finer in _ROUNDING if finer < step), default=step)
+        steps = math.floor(seconds / step)
     return duration(max(1, steps) * step)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bot.model.job_runs import JobRun, asked_by, run_id, running_run
+from bot.model.pace import give_way
 from bot.model.progress import Progress
 from bot.model.units import DAY
 from bot.questions.cluster import ClusterView
@@ -29,12 +30,12 @@ def ended_lately(context: Context, is_wanted: Callable[[JobRun], bool]) -> list[
     ended = []
     for cluster in context.clusters:
         runs = runs_since(context, cluster, start, is_wanted)
-        ended += _ended_jobs(context, cluster, [run for run in runs if run.ending and (run.ended or 0) >= start])
+        ended += ended_jobs(context, cluster, [run for run in runs if run.ending and (run.ended or 0) >= start])
     return sorted(ended, key=lambda it: it.run.ended or 0, reverse=True)
 
 
 def account_of(context: Context, cluster: ClusterView, run: JobRun) -> Account:
-    (ended,) = _ended_jobs(context, cluster, [run])
+    (ended,) = ended_jobs(context, cluster, [run])
     return Account(context, *ended)
 
 
@@ -50,7 +51,7 @@ def account_of_named(context: Context, name: str, found: Sequence[JobIn]) -> Acc
     if latest.is_array:
         tasks = {job.id: job for job in named}.values()
         named = [min(tasks, key=lambda task: Progress.of_ended(task.ending).done)]
-    (ended,) = _ended_jobs(context, cluster, [run_meant(context, cluster, named)])
+    (ended,) = ended_jobs(context, cluster, [run_meant(context, cluster, named)])
     return Account(context, *ended, _last_words_of(context, ended))
 
 
@@ -71,9 +72,13 @@ def crash_of(context: Context, found: JobIn) -> Account | None:
     return Account(context, *_diagnosed(context, cluster, run), last_words)
 
 
-def _ended_jobs(context: Context, cluster: ClusterView, runs: Sequence[JobRun]) -> list[EndedJob]:
+def ended_jobs(context: Context, cluster: ClusterView, runs: Sequence[JobRun]) -> list[EndedJob]:
     outages = _outages(context, cluster) if runs else {}
-    return [_diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), outages)) for run in runs]
+    ended = []
+    for run in runs:
+        give_way()
+        ended.append(_diagnosed(context, cluster, blame.blamed(_with_cards(cluster, run), outages)))
+    return ended
 
 
 def _diagnosed(context: Context, cluster: ClusterView, run: JobRun) -> EndedJob:

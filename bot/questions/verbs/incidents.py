@@ -73,7 +73,8 @@ class Incidents(Result):
         if self.incomplete:
             clusters = listing(self.incomplete)
             parts.append(Note(tr("I have no record of some of this time on {clusters}.", clusters=clusters)))
-        return Document(self._headline(), parts, tone="plain" if self.outages or self.incomplete else "yes")
+        is_all_well = not (self.outages or self.incomplete or self.shaky)
+        return Document(self._headline(), parts, tone="yes" if is_all_well else "plain")
 
     def _headline(self) -> str:
         period = duration(self.end - self.start)

@@ -147,20 +147,21 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     if query.words:
         return past_jobs(context, listing(names), span_in(query.words, context), lambda run: _was_theirs(run, asker))
     held, ailing, quotas, sizes, one_gpu_jobs, openings = [], [], [], [], [], []
+    open_to_them = [it for it in context.clusters if _may_have_an_account(it, asker)] or context.clusters
     for cluster in context.clusters:
         snapshot = cluster.snapshot
         holders = [holder for holder in snapshot.holders if _is_theirs(holder, asker)]
         held += [(cluster, holder) for holder in holders]
         ailing += [(cluster, status) for status in cluster.work.ailing(holders)]
         job = as_submitted_by(asker, cluster, Job.of(Shape()))
-        sizes.append(sizes_that_start(snapshot, job))
-        one_gpu_jobs.append((snapshot, job))
-        by_model = sizes_by_model(snapshot, job) if job.user or job.team else cluster.fleet.sizes_by_model
-        whole = [row.label for row in cluster.fleet.tally if row.kind == "whole" and row.label in by_model]
-        openings += [(cluster, model, by_model[model]) for model in whole]
+        if cluster in open_to_them:
+            sizes.append(sizes_that_start(snapshot, job))
+            one_gpu_jobs.append((snapshot, job))
+            openings += _openings(cluster, job)
         if job.user or job.team:
             limits = headroom_of(snapshot, job.team, job.user)
             quotas += [(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
+            quotas += [(cluster, headroom) for headroom in limits if headroom.stops_jobs_otherwise]
     ended = ended_lately(context, lambda run: _was_theirs(run, asker))
     named = asker.users[0] if query.option("user") else None
     unseen = None if ended or any(named in cluster.names.users for cluster in context.clusters) else named
@@ -170,6 +171,17 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     best = best_of(sizes)
     only_if_short = not best and any(starts_if_short(snapshot, job) for snapshot, job in one_gpu_jobs)
     return Mine(queued, forecast, names, held, ailing, quotas, best, openings, unseen, ended, hours, only_if_short)
+
+
+def _may_have_an_account(cluster: ClusterView, asker: Asker) -> bool:
+    """Only a cluster that lists its users can say no."""
+    return not (asker.users and cluster.snapshot.users) or any(user in cluster.names.users for user in asker.users)
+
+
+def _openings(cluster: ClusterView, job: Job) -> list[tuple[ClusterView, str, Sizes]]:
+    by_model = sizes_by_model(cluster.snapshot, job) if job.user or job.team else cluster.fleet.sizes_by_model
+    whole = [row.label for row in cluster.fleet.tally if row.kind == "whole" and row.label in by_model]
+    return [(cluster, model, by_model[model]) for model in whole]
 
 
 def _hours_text(hours: OwnHours) -> str:

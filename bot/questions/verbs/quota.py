@@ -1,5 +1,6 @@
 """Used, limit and headroom, for the limits that bind."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from bot.questions.question import Question, Result
 from bot.status.headroom import Headroom, every_gpu_quota, headroom_of, models_beyond, waiting_under
 from bot.wording.amounts import bar, gpus, listing
 from bot.wording.document import Document, Note, Part, Table
-from bot.wording.quotas import per_scope, quota_figure, quota_unit
+from bot.wording.quotas import per_scope, quota_amount, quota_figure, quota_unit
 from bot.wording.reasons import requirement_text
 
 HeadroomIn = tuple[ClusterView, Headroom]
@@ -68,7 +69,8 @@ class Quotas(Result):
         return [QuotaRow.of(cluster, headroom) for cluster, headroom in self.rows if headroom.quota.is_detail]
 
     def document(self, context: Context) -> Document:
-        remarks = list(dict.fromkeys(filter(None, (_remark(headroom.quota) for _, headroom in self.rows))))
+        quotas = [row.quota for _, row in self.rows if row.quota.counts_gpus or not row.quota.is_detail]
+        remarks = list(dict.fromkeys(filter(None, map(_remark, quotas))))
         parts = list(quota_parts(context, self.rows))
         if self.name:
             parts += uncovered_notes(context, self.rows)
@@ -81,10 +83,21 @@ class Quotas(Result):
         if not on_gpus:
             return tr("No GPU quota applies to {name}.", name=self.name) if self.name else tr("I see no GPU quotas.")
         if self.name:
-            return _room_for(self.name, tightest=on_gpus[0])
+            return " ".join([_room_for(self.name, tightest=on_gpus[0]), *self._what_else_decides(on_gpus[0])])
         quotas = tr_n("{n} GPU quota", "{n} GPU quotas", len(on_gpus))
         used_up = sum(not headroom.left for headroom in on_gpus)
         return tr_n("{quotas}, {n} of them used up.", "{quotas}, {n} of them used up.", used_up, quotas=quotas)
+
+    def _what_else_decides(self, tightest: Headroom) -> Iterator[str]:
+        """Where the GPUs that are left under it would mislead."""
+        quota = tightest.quota
+        if not tightest.left:
+            ceiling = math.inf if quota.ceiling is None else quota.ceiling
+            if quota.borrows_from and not quota.stopped and tightest.used < ceiling:
+                yield tr("It may still borrow from {cohort}.", cohort=quota.borrows_from)
+        elif other := next((headroom.quota for _, headroom in self.rows if headroom.stops_jobs_otherwise), None):
+            amount = quota_amount(other.resource, other.limit_now)
+            yield tr("But {quota} also allows only {amount}, and that is used up.", quota=other.name, amount=amount)
 
 
 def answer(query: Query, context: Context) -> Quotas:

@@ -1,0 +1,62 @@
+"""`me`, `quota`, `queue` and the past say nothing that `free`, `when` or `job` would deny."""
+
+import pytest
+
+from bot.forecast import Forecast
+from bot.model.units import MINUTE
+from bot.wording.forecasts import short_start
+from tests.support.objects import GPU, item, node, pod, quota
+from tests.support.queues import KUEUE
+
+
+def test_me_offers_nothing_on_a_cluster_where_they_have_no_account(gpus):
+    assert "I know no user called heron" in gpus("--demo free 1 user=heron cluster=hpc").err
+    assert "(hpc)" not in gpus("--demo me user=heron").out
+    assert "× A100 80GB (hpc)" in gpus("--demo me user=otter").out
+
+
+@pytest.mark.parametrize("words", ["job train-llm", "me", "me 1d", "busy wrk-13 1d"])
+def test_an_ended_job_has_one_cause(gpus, words):
+    assert "was stopped by a GPU fault on wrk-13" in " ".join(gpus(f"--demo {words}").out.split())
+
+
+def test_a_shaky_node_s_incidents_get_no_tick(gpus):
+    out = gpus("--demo incidents 7d gpu04").out
+    assert "Shaky: gpu04" in out and "✅" not in out
+
+
+@pytest.mark.parametrize(("cpus_used", "verdict"), [(16, "waits"), (8, "fits")])
+def test_room_for_gpus_comes_with_the_other_limit_that_is_used_up(ask, cpus_used, verdict):
+    hard, used = {f"requests.{GPU}": 8, "requests.cpu": 16}, {f"requests.{GPU}": 1, "requests.cpu": cpus_used}
+    items = [node("a"), pod("b/run", "a", 1, cpus_used), quota("b", hard, used)]
+    assert ask(items, "free 1 cpu=1 ns=b -o json").json["verdict"] == verdict
+    assert ("But b/gpus also allows only 16 CPUs" in " ".join(ask(items, "quota b").out.split())) == (cpus_used == 16)
+    assert ("16/16 CPUs" in ask(items, "me ns=b").out) == (cpus_used == 16)
+
+
+@pytest.mark.parametrize(("borrowing", "verdict"), [({}, "fits"), ({"borrowingLimit": 0}, "waits")])
+def test_a_queue_with_none_left_may_still_borrow(ask, borrowing, verdict):
+    def cluster_queue(name, used, **limits):
+        def flavors(**amounts):
+            return [{"name": "f", "resources": [{"name": GPU, **amounts}]}]
+
+        groups = [{"coveredResources": [GPU], "flavors": flavors(nominalQuota=4, **limits)}]
+        spec = {"cohortName": "all", "namespaceSelector": {}, "resourceGroups": groups}
+        return item("ClusterQueue", name, version=KUEUE, spec=spec, status={"flavorsReservation": flavors(total=used)})
+
+    items = [
+        node("a"),
+        pod("b/run", "a", 4),
+        item("ResourceFlavor", "f", version=KUEUE, spec={}),
+        item("LocalQueue", "default", "b", version=KUEUE, spec={"clusterQueue": "own"}),
+        item("Cohort", "all", version=KUEUE, spec={}),
+        cluster_queue("own", 4, **borrowing),
+        cluster_queue("other", 0),
+    ]
+    assert ask(items, "free 1 ns=b -o json").json["verdict"] == verdict
+    assert ("It may still borrow from all." in ask(items, "quota b").out) == (verdict == "fits")
+
+
+@pytest.mark.parametrize(("minutes", "said"), [(50, "~50 min"), (60, "~1 h"), (160, "~2 h 30 min"), (100, "~1 h 30 min")])
+def test_a_wait_in_a_column_is_near_the_time_that_when_gives(minutes, said):
+    assert short_start(Forecast("history", minutes * MINUTE, minutes * MINUTE), now=0) == said
