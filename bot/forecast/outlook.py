@@ -47,7 +47,7 @@ class Forecast(NamedTuple):
     at_the_latest: Start | None = None  # only where time limits bound it, and past waits don't point beyond them
     ahead: Ahead = Ahead()
     awaited: tuple[Member, ...] = ()  # that must end first, on the nodes where it should start
-    awaited_reservation: Reservation | None = None  # likewise
+    awaited_reservation: Reservation | None = None  # whose end starts it
     awaited_nodes: tuple[str, ...] = ()  # that must be back first, where the basis is "repairs"
     lessons: int = 0  # the past waits behind it
     placement: Placement | None = None  # for a new job
@@ -206,6 +206,7 @@ class Outlook:
             return without_a_time._replace(features=features)
         likely, by = max(likely, snapshot.observed_at), max(by, snapshot.observed_at)
         is_a_bound = at_worst and by <= at_worst.at and self._can_promise(snapshot, run, at_worst)
+        window = _last_reservation_before(snapshot, start)
         return Forecast(
             basis=basis,
             likely=likely,
@@ -213,7 +214,7 @@ class Outlook:
             at_the_latest=at_worst if is_a_bound else None,
             ahead=ahead if run.line else self._ahead_on_its_nodes(run, start),
             awaited=self._awaited(snapshot, start),
-            awaited_reservation=_last_reservation_before(snapshot, start),
+            awaited_reservation=window if window and start.at <= window.end + _SCHEDULER_LAG else None,
             awaited_nodes=repairs,
             lessons=self._experience.lessons,
             placement=start.placement,
@@ -277,7 +278,7 @@ class Outlook:
 
 
 def _last_reservation_before(snapshot: Snapshot, start: Start) -> Reservation | None:
-    """Of those that close one of its nodes until then."""
+    """The last reservation of one of its nodes to end before it starts."""
     on_its_nodes = [it for it in snapshot.reservations if not it.part and not it.nodes.isdisjoint(start.nodes)]
     in_the_way = [it for it in on_its_nodes if snapshot.observed_at < it.end <= start.at]
     return max(in_the_way, key=lambda window: window.end, default=None)

@@ -249,7 +249,7 @@ class Room:
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
         is_booked = waiter.id in self._booked_by_scheduler
-        own_promise = waiter.id if waiter.id in self._promised_nodes else None
+        own_promise = waiter.id if waiter.id in self._promised_nodes else None  # it sees more room than its like
         alike = least, end, is_booked, own_promise, waiter.demands
         if alike in self._refused:
             return ()

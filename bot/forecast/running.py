@@ -27,11 +27,14 @@ def running_jobs(snapshot: Snapshot) -> list[Running]:
         by_id[id_in_plan(member, now)].append(member)
 
     jobs = []
-    for members in by_id.values():
+    for plan_id, members in by_id.items():
         holders = [member for member in members if member.gpus] or members
         if _will_soon_be_gone(members[0], now):
-            holders = [replace(member, owner=None, ends=member.gone_by) for member in holders]
-        jobs.append(Running(unseated_run(holders, now), members))
+            until_gone = [replace(member, ends=member.gone_by) for member in holders]
+            run = replace(unseated_run(until_gone, now), id=plan_id)
+        else:
+            run = unseated_run(holders, now)
+        jobs.append(Running(run, members))
     return jobs
 
 

@@ -131,6 +131,8 @@ def past_jobs(
         is_recorded = len(stored) < MOST_RUNS and _was_observed(context, cluster, span)
         if has_unplaced or not (is_recorded or _is_accounted_for(context, cluster, span)):
             incomplete.append(cluster.name)
+        if wanted is not None:
+            runs = [run for run in runs if any(seat.node in wanted for seat in run.seats)]
         whole = [RunIn(*ended) for ended in ended_jobs(context, cluster, [run for run in runs if run.ending])]
         whole += [RunIn(cluster, run) for run in runs if not run.ending]
         found += whole if wanted is None else _parts_on(wanted, whole)
@@ -147,8 +149,8 @@ def _running(cluster: ClusterView, nodes: Collection[str] | None, now: float) ->
 
 def _parts_on(nodes: Collection[str], runs: list[RunIn]) -> Iterator[RunIn]:
     for cluster, run, diagnosis in runs:
-        if seats := tuple(seat for seat in run.seats if seat.node in nodes):
-            yield RunIn(cluster, replace(run, seats=seats, gpus=sum(seat.gpus for seat in seats)), diagnosis)
+        seats = tuple(seat for seat in run.seats if seat.node in nodes)
+        yield RunIn(cluster, replace(run, seats=seats, gpus=sum(seat.gpus for seat in seats)), diagnosis)
 
 
 def _was_observed(context: Context, cluster: ClusterView, span: Span) -> bool:

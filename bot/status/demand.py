@@ -87,7 +87,7 @@ def is_fragmented(snapshot: Snapshot, job: Job) -> bool:
 
 @once_per_snapshot
 def _free_by_partition(snapshot: Snapshot) -> dict[str, Counter[str]]:
-    """And in each, by the label of a pool."""
+    """Free GPUs by partition, and then by the label of their pool."""
     free: dict[str, Counter[str]] = defaultdict(Counter)
     for node in snapshot.nodes:
         for pool in node.pools:

@@ -25,11 +25,17 @@ class Headroom(NamedTuple):
         return max(0, self.quota.limit_now - self.used)
 
     @property
-    def stops_jobs_otherwise(self) -> bool:
-        """It is on something besides GPUs that every job needs, and is used up."""
-        quota = self.quota
-        is_needed = quota.resource in _NEEDED_BY_EVERY_JOB and not quota.is_detail
+    def is_another_need_used_up(self) -> bool:
+        """It is on something besides GPUs that every job needs, and their jobs have taken all of that."""
+        is_needed = self.quota.resource in _NEEDED_BY_EVERY_JOB and not self.quota.is_detail
         return is_needed and self.binds and self.used > 0 and not self.left
+
+    @property
+    def must_borrow(self) -> bool:
+        """Its own is used up, but it is allowed more from its cohort."""
+        quota = self.quota
+        is_at_its_ceiling = quota.ceiling is not None and self.used >= quota.ceiling
+        return bool(quota.borrows_from) and not (self.left or quota.stopped or is_at_its_ceiling)
 
 
 def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:

@@ -1,6 +1,5 @@
 """Used, limit and headroom, for the limits that bind."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -69,6 +68,7 @@ class Quotas(Result):
         return [QuotaRow.of(cluster, headroom) for cluster, headroom in self.rows if headroom.quota.is_detail]
 
     def document(self, context: Context) -> Document:
+        # Kueue's rows for CPUs and memory would repeat the remark.
         quotas = [row.quota for _, row in self.rows if row.quota.counts_gpus or not row.quota.is_detail]
         remarks = list(dict.fromkeys(filter(None, map(_remark, quotas))))
         parts = list(quota_parts(context, self.rows))
@@ -79,25 +79,26 @@ class Quotas(Result):
         return Document(self._headline(), parts)
 
     def _headline(self) -> str:
-        on_gpus = [headroom for _, headroom in self.rows if headroom.quota.counts_gpus and not headroom.quota.is_detail]
+        on_gpus = [(cluster, it) for cluster, it in self.rows if it.quota.counts_gpus and not it.quota.is_detail]
         if not on_gpus:
             return tr("No GPU quota applies to {name}.", name=self.name) if self.name else tr("I see no GPU quotas.")
         if self.name:
-            return " ".join([_room_for(self.name, tightest=on_gpus[0]), *self._what_else_decides(on_gpus[0])])
+            cluster, tightest = on_gpus[0]
+            return " ".join([_room_for(self.name, tightest), *self._caveats(cluster, tightest)])
         quotas = tr_n("{n} GPU quota", "{n} GPU quotas", len(on_gpus))
-        used_up = sum(not headroom.left for headroom in on_gpus)
+        used_up = sum(not headroom.left for _, headroom in on_gpus)
         return tr_n("{quotas}, {n} of them used up.", "{quotas}, {n} of them used up.", used_up, quotas=quotas)
 
-    def _what_else_decides(self, tightest: Headroom) -> Iterator[str]:
-        """Where the GPUs that are left under it would mislead."""
-        quota = tightest.quota
-        if not tightest.left:
-            ceiling = math.inf if quota.ceiling is None else quota.ceiling
-            if quota.borrows_from and not quota.stopped and tightest.used < ceiling:
-                yield tr("It may still borrow from {cohort}.", cohort=quota.borrows_from)
-        elif other := next((headroom.quota for _, headroom in self.rows if headroom.stops_jobs_otherwise), None):
+    def _caveats(self, cluster: ClusterView, tightest: Headroom) -> Iterator[str]:
+        """To the headline: another limit is used up, or it may borrow."""
+        limits = [headroom for its_cluster, headroom in self.rows if its_cluster is cluster]
+        other = next((headroom.quota for headroom in limits if headroom.is_another_need_used_up), None)
+        if other and tightest.left:
             amount = quota_amount(other.resource, other.limit_now)
             yield tr("But {quota} also allows only {amount}, and that is used up.", quota=other.name, amount=amount)
+        cohort_has_room = any(it.left for it in limits if it.quota.is_detail and it.quota.counts_gpus)
+        if tightest.must_borrow and cohort_has_room and not other:
+            yield tr("It may still borrow from {cohort}.", cohort=tightest.quota.borrows_from)
 
 
 def answer(query: Query, context: Context) -> Quotas:

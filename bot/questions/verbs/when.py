@@ -15,7 +15,16 @@ from bot.forecast import WAITS_FOR_ROOM, Basis, Forecast
 from bot.languages import mark, tr, tr_n
 from bot.model import Job, Role, Shape
 from bot.model.job_names import is_pattern
-from bot.model.reasons import BEST_FIRST, MayGrow, NodeComing, NoSuchGpus, OverQuota, Reason, SetAside
+from bot.model.reasons import (
+    BEST_FIRST,
+    MayGrow,
+    NodeComing,
+    NoSuchGpus,
+    OverQuota,
+    Reason,
+    RunsIntoReservation,
+    SetAside,
+)
 from bot.questions.advice import Advice, advice_for, forecast_of_request
 from bot.questions.caveats import unknown_options, until_reservations
 from bot.questions.cluster import ClusterView
@@ -81,6 +90,8 @@ class Prospect(NamedTuple):
             if isinstance(cause, NodeComing | MayGrow | SetAside):
                 return cause
             if isinstance(cause, OverQuota) and not job.wait:  # of a waiting job, the scheduler says so itself
+                return cause
+            if isinstance(cause, RunsIntoReservation) and cause.reservation and not self.forecast.awaited:
                 return cause
         if self.forecast.likely:
             return None

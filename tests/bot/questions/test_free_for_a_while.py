@@ -24,8 +24,21 @@ def test_a_yes_says_until_when(slurm, verb):
 
 @pytest.mark.parametrize("words", ["4 a100 time=12h", "4 a100 nodes=2 time=330m"])
 def test_a_job_that_starts_after_maintenance_waits_for_that(slurm, words):
-    assert "It waits for maintenance to end." in slurm(f"when {words}", **before_maintenance()).out
+    assert "It waits for maintenance to end." in slurm(f"when {words} -v", **before_maintenance()).out
     assert slurm(f"when {words} -o json", **before_maintenance()).json["forecasts"][0]["waits_for"] == []
+
+
+def test_maintenance_is_the_cause_where_there_is_room(slurm):
+    (forecast,) = slurm("when 4 a100 time=12h -o json", **before_maintenance()).json["forecasts"]
+    assert forecast["cause"]["code"] == "runs_into_reservation"
+
+
+def test_maintenance_that_is_long_over_by_then_is_not_awaited(slurm):
+    two_days = pending(2, "gres/gpu:4", node_count=wrapped(2), cpus=wrapped(2), time_limit=wrapped(48 * 60))
+    cluster = before_maintenance()
+    cluster["jobs"].append(two_days)
+    out = slurm("when 4 a100 time=12h -v", **cluster).out
+    assert "within about 2 d" in out and "It waits for maintenance" not in out
 
 
 @pytest.mark.parametrize("words", ["", "me user=otter"])

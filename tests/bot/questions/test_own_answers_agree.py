@@ -34,13 +34,17 @@ def test_room_for_gpus_comes_with_the_other_limit_that_is_used_up(ask, cpus_used
     assert ("16/16 CPUs" in ask(items, "me ns=b").out) == (cpus_used == 16)
 
 
-@pytest.mark.parametrize(("borrowing", "verdict"), [({}, "fits"), ({"borrowingLimit": 0}, "waits")])
-def test_a_queue_with_none_left_may_still_borrow(ask, borrowing, verdict):
+@pytest.mark.parametrize(
+    ("borrowing", "used_by_the_other", "verdict"),
+    [({}, 0, "fits"), ({"borrowingLimit": 0}, 0, "waits"), ({}, 4, "waits")],
+)
+def test_a_queue_with_none_left_may_still_borrow(ask, borrowing, used_by_the_other, verdict):
     def cluster_queue(name, used, **limits):
-        def flavors(**amounts):
-            return [{"name": "f", "resources": [{"name": GPU, **amounts}]}]
+        def flavors(*others, **amounts):
+            return [{"name": "f", "resources": [{"name": GPU, **amounts}, *others]}]
 
-        groups = [{"coveredResources": [GPU], "flavors": flavors(nominalQuota=4, **limits)}]
+        plenty = [{"name": "cpu", "nominalQuota": 500}, {"name": "memory", "nominalQuota": "1Ti"}]
+        groups = [{"flavors": flavors(*plenty, nominalQuota=4, **limits)}]
         spec = {"cohortName": "all", "namespaceSelector": {}, "resourceGroups": groups}
         return item("ClusterQueue", name, version=KUEUE, spec=spec, status={"flavorsReservation": flavors(total=used)})
 
@@ -49,14 +53,15 @@ def test_a_queue_with_none_left_may_still_borrow(ask, borrowing, verdict):
         pod("b/run", "a", 4),
         item("ResourceFlavor", "f", version=KUEUE, spec={}),
         item("LocalQueue", "default", "b", version=KUEUE, spec={"clusterQueue": "own"}),
-        item("Cohort", "all", version=KUEUE, spec={}),
         cluster_queue("own", 4, **borrowing),
-        cluster_queue("other", 0),
+        cluster_queue("other", used_by_the_other),
     ]
     assert ask(items, "free 1 ns=b -o json").json["verdict"] == verdict
     assert ("It may still borrow from all." in ask(items, "quota b").out) == (verdict == "fits")
 
 
-@pytest.mark.parametrize(("minutes", "said"), [(50, "~50 min"), (60, "~1 h"), (160, "~2 h 30 min"), (100, "~1 h 30 min")])
+@pytest.mark.parametrize(
+    ("minutes", "said"), [(50, "~50 min"), (60, "~1 h"), (160, "~2 h 30 min"), (100, "~1 h 30 min")]
+)
 def test_a_wait_in_a_column_is_near_the_time_that_when_gives(minutes, said):
     assert short_start(Forecast("history", minutes * MINUTE, minutes * MINUTE), now=0) == said
