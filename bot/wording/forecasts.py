@@ -127,7 +127,8 @@ def grounds_text(forecast: Forecast) -> str:
 def _awaited_text(forecast: Forecast) -> str:
     awaited = [f"{holder.team}/{holder.job_name}" for holder in forecast.awaited]
     if not awaited and (window := forecast.awaited_reservation):
-        awaited = [reservation_name(window.name, window.maintenance)]
+        # Translators: {reservation} is "maintenance", or like "reservation course".
+        return tr("It waits for {reservation} to end.", reservation=reservation_name(window.name, window.maintenance))
     if not awaited:
         return ""
     return tr_n("It waits for {jobs} to end.", "It waits for {jobs} to end.", len(awaited), jobs=listing(awaited, 2))
