@@ -35,11 +35,15 @@ class Backfill:
         has_a_length = self._job.seconds or self._job.written_for
         if window and has_a_length and self._end(admission) > window.start:
             obstacles.append(self._running_into(window))
-        if node.bookings and admission:
+        if admission and self.would_delay_a_job_ahead(node, admission):
             due = self._due_on(node, admission).surely
-            if self._end(admission) > due - self._planning.leeway:
-                obstacles.append(RunsIntoReservation(None, False, max(0, due - self._now)))
+            obstacles.append(RunsIntoReservation(None, False, max(0, due - self._now)))
         return obstacles
+
+    def would_delay_a_job_ahead(self, node: Node, admission: Admission) -> bool:
+        if not node.bookings:
+            return False
+        return self._end(admission) > self._due_on(node, admission).surely - self._planning.leeway
 
     def with_its_terms(self, offer: Offer) -> Offer:
         """Until when the node is free, and whether a waiting job may get it first."""

@@ -49,6 +49,8 @@ class NodeFilter:
         admission, needs = self._admission(node, pool)
         if not isinstance(admission, Admission):
             return False
+        if self._backfill and self._backfill.would_delay_a_job_ahead(node, admission):
+            return False
         return needs.members_in(room_on(node, pool, self._job.priority), node) > 0
 
     @property
