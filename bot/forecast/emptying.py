@@ -7,9 +7,8 @@ from typing import NamedTuple
 from bot.forecast.comebacks import comebacks_in
 from bot.forecast.habits import Habits
 from bot.forecast.rounds import runner_of
-from bot.forecast.running import is_overdue, running_jobs
+from bot.forecast.running import id_in_plan, is_overdue, running_jobs
 from bot.model import Node, Snapshot
-from bot.model.job_runs import run_id
 
 
 class Emptying(NamedTuple):
@@ -29,7 +28,7 @@ def emptying_of(snapshot: Snapshot, nodes: Sequence[Node], habits: Habits | None
         for member in node.members:
             likely_end = member.ends  # we know nothing of the habits of jobs without GPUs
             if member.gpus:
-                end = likely_ends.get(run_id(member), math.inf)
+                end = likely_ends.get(id_in_plan(member, snapshot.observed_at), math.inf)
                 likely_end = min(end, member.ends or end) if end < math.inf else None
             likely = max(likely, likely_end or math.inf)
             at_the_latest = max(at_the_latest, member.ends or math.inf)
@@ -38,8 +37,8 @@ def emptying_of(snapshot: Snapshot, nodes: Sequence[Node], habits: Habits | None
 
 def _likely_ends(snapshot: Snapshot, nodes: Sequence[Node], habits: Habits) -> dict[str, float]:
     """As on the likely timeline. The queue has no bearing on them, so it isn't played."""
-    there = {run_id(holder) for node in nodes for holder in node.holders}
     now, comebacks = snapshot.observed_at, comebacks_in(snapshot)
+    there = {id_in_plan(holder, now) for node in nodes for holder in node.holders}
     jobs = [job for job in running_jobs(snapshot) if job.run.id in there]
     return {job.run.id: runner_of(job, now, habits.time_left, comebacks).ends for job in jobs}
 

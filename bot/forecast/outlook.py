@@ -260,8 +260,13 @@ class Outlook:
 
     def _ahead_on_its_nodes(self, run: JobRun, start: Start) -> Ahead:
         """Where there are no partitions, most of the queue wants other GPUs, and is no rival."""
-        started = [pair for name in start.nodes for pair in self._likely.started_on.get(name, ())]
-        rivals = {entry.run.id: entry.job for at, entry in started if at <= start.at and entry.run.id != run.id}
+        rivals = {}
+        for name in start.nodes:
+            for at, entry in self._likely.started_on.get(name, ()):
+                if entry.run.id == run.id:
+                    break  # the rest get the node after it, even if at the same moment
+                if at <= start.at:
+                    rivals[entry.run.id] = entry.job
         return Ahead(jobs=len(rivals), first=tuple(rivals.values())[:MOST_NAMED])
 
     def _awaited(self, snapshot: Snapshot, start: Start) -> tuple[Member, ...]:

@@ -114,7 +114,7 @@ def least_on_a_node(job: Job) -> int:
 class Room:
     """It counts each node's vacant GPUs, and asks the engine only about the nodes that have enough."""
 
-    def __init__(self, snapshot: Snapshot, running: Sequence[Runner]) -> None:
+    def __init__(self, snapshot: Snapshot, running: Sequence[Runner], waiters: Sequence[Waiter]) -> None:
         self.effort = 0
         self._cluster = bare_cluster(snapshot)
         self.backfills = snapshot.profile.backfills
@@ -139,9 +139,10 @@ class Room:
 
         # Room that was promised to a pod, while its victims leave, is kept until that pod starts.
         self._promised_nodes: dict[str, list[str]] = defaultdict(list)  # by job
-        for node in self._nodes.values():
-            for nominee in node.nominees:
-                self._promised_nodes[run_id(nominee)].append(node.name)
+        for nominee in _nominees_that_will_start(snapshot, waiters):
+            node = self._nodes[nominee.node]
+            self._nodes[node.name] = replace(node, nominees=(*node.nominees, nominee))
+            self._promised_nodes[run_id(nominee)].append(node.name)
 
         # These last for one round, in which room only shrinks.
         self._bookings: dict[str, float] = {}  # by node: from when it is kept for a job that waits
@@ -249,7 +250,8 @@ class Room:
     def _members_now(self, waiter: Waiter, now: float) -> Sequence[Member]:
         least, end = waiter.least_on_a_node, now + waiter.limit
         is_booked = waiter.id in self._booked_by_scheduler
-        own_promise = waiter.id if waiter.id in self._promised_nodes else None  # it sees more room than its like
+        # Room that was promised to it is closed to similar jobs.
+        own_promise = waiter.id if waiter.id in self._promised_nodes else None
         alike = least, end, is_booked, own_promise, waiter.demands
         if alike in self._refused:
             return ()
@@ -396,8 +398,14 @@ def _unclaimed(node: Node, reserved: Container[str] = ()) -> Node:
     is_under_a_reservation = node.state == "reserved" and node.name in reserved
     if not (node.nominees or node.bookings or is_under_a_reservation):
         return node
-    nominees = tuple(nominee for nominee in node.nominees if nominee.gpus)  # the others never start in a plan
-    return replace(node, nominees=nominees, bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
+    return replace(node, nominees=(), bookings=(), refuses_all=node.refuses_all and not is_under_a_reservation)
+
+
+def _nominees_that_will_start(snapshot: Snapshot, waiters: Sequence[Waiter]) -> list[Member]:
+    """A pod without GPUs is never in line. So it keeps its room for good, as it would once it runs."""
+    in_line = {waiter.id for waiter in waiters}
+    nominees = [nominee for node in snapshot.nodes for nominee in node.nominees]
+    return [nominee for nominee in nominees if run_id(nominee) in in_line or not nominee.gpus]
 
 
 def _without_promise_to(waiter: Waiter, node: Node) -> Node:

@@ -39,8 +39,8 @@ def running_jobs(snapshot: Snapshot) -> list[Running]:
 
 
 def id_in_plan(member: Member, now: float) -> str:
-    """A pod that terminates is a job of its own, since the rest of its job may go on."""
-    return member.label if _will_soon_be_gone(member, now) else run_id(member)
+    """A pod that terminates is a job of its own, since the rest of its job, or a job of its name, may go on."""
+    return f"{member.label} terminating" if _will_soon_be_gone(member, now) else run_id(member)
 
 
 def _will_soon_be_gone(member: Member, now: float) -> bool:

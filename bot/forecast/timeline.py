@@ -48,7 +48,7 @@ class Timeline:
         # Before this, the engine has placed every job, and none without a limit is supposed to have ended.
         self._certain_until = min((it.ends for it in runners if it.limit_ends == math.inf), default=math.inf)
 
-        room = Room(snapshot, runners)
+        room = Room(snapshot, runners, waiters)
         rounds = play(room, runners, waiters, snapshot, comebacks)
         self._leftovers = None
         if only_for:
