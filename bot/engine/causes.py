@@ -1,6 +1,6 @@
 """From thousands of nodes' refusals to the few reasons that bind the whole job."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import islice
 
@@ -268,11 +268,10 @@ def _known_shortages(snapshot: Snapshot) -> dict[Hashable, TooFewFree]:
 
 def _too_few_free(survey: Survey) -> TooFewFree:
     pools = [pool for _, pool in survey.chosen_and_short or survey.too_few_gpus]
-    by_kind = defaultdict(list)  # since kinds are never added up
-    for pool in pools:
-        if pool.free:
-            by_kind[pool.kind].append(pool)
-    with_some = max(by_kind.values(), key=lambda alike: sum(pool.free for pool in alike), default=[])
+    # Kinds are never added up. Where one resource name serves several, `free` too speaks of whole GPUs.
+    kinds = {pool.kind for pool in pools}
+    kind = "whole" if "whole" in kinds else min(kinds, default=None)
+    with_some = [pool for pool in pools if pool.free and pool.kind == kind]
     return TooFewFree(
         free=sum(pool.free for pool in with_some),
         nodes=len(with_some),

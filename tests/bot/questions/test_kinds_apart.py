@@ -13,9 +13,10 @@ def test_another_kind_is_not_offered_past_the_same_quota(ask):
     assert "Free instead: 2 × H100 80GB and 5 × T4 shared." in ask(items, "free 1 mig ns=t -v").out
 
 
-def test_a_shortage_counts_one_kind(ask):
+def test_a_shortage_counts_whole_gpus_as_free_does(ask):
     (cause,) = ask([*BOTH_KINDS, pod("t/large", None, 8)], "why large -o json").json["causes"]
-    assert (cause["code"], cause["free"]) == ("too_few_free", 5)
+    (typed,) = ask(BOTH_KINDS, "free 8 -o json").json["causes"]
+    assert (cause["code"], cause["free"]) == (typed["code"], typed["free"]) == ("too_few_free", 2)
 
 
 def test_a_partition_s_backlog_counts_whole_gpus(slurm):
