@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from bot.engine import binding_quotas, set_aside_under
 from bot.model import Job, Member, Partition, Quota, Snapshot, satisfies
+from bot.model.amounts import LIMIT
 from bot.model.identities import Traits, identities, identity_for
 from bot.model.per_snapshot import once_per_snapshot
 from bot.model.reasons import OverQuota, Reason
 from bot.model.rules import SUBMITTED
 
-_NEEDED_BY_EVERY_JOB = ("cpu", "memory", "jobs", "pods", SUBMITTED)
+_NEEDED_BY_EVERY_JOB = ("cpu", "memory", "cpu" + LIMIT, "memory" + LIMIT, "jobs", "pods", SUBMITTED)
 
 
 class Headroom(NamedTuple):
@@ -25,17 +26,21 @@ class Headroom(NamedTuple):
         return max(0, self.quota.limit_now - self.used)
 
     @property
-    def is_another_need_used_up(self) -> bool:
-        """It is on something besides GPUs that every job needs, and their jobs have taken all of that."""
-        is_needed = self.quota.resource in _NEEDED_BY_EVERY_JOB and not self.quota.is_detail
-        return is_needed and self.binds and self.used > 0 and not self.left
+    def stops_every_job(self) -> bool:
+        """It is on something besides GPUs that every job needs, and all of that is taken."""
+        is_needed = self.quota.resource in _NEEDED_BY_EVERY_JOB
+        return is_needed and self.binds and self.used > 0 and self._is_at_its_ceiling
 
     @property
-    def must_borrow(self) -> bool:
+    def may_only_borrow(self) -> bool:
         """Its own is used up, but it is allowed more from its cohort."""
-        quota = self.quota
-        is_at_its_ceiling = quota.ceiling is not None and self.used >= quota.ceiling
-        return bool(quota.borrows_from) and not (self.left or quota.stopped or is_at_its_ceiling)
+        return not (self.left or self.quota.stopped or self._is_at_its_ceiling)
+
+    @property
+    def _is_at_its_ceiling(self) -> bool:
+        """With all that it may borrow."""
+        most = self.quota.most_now
+        return most is not None and self.used >= most
 
 
 def every_gpu_quota(snapshot: Snapshot) -> Iterator[Headroom]:

@@ -147,7 +147,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
     if query.words:
         return past_jobs(context, listing(names), span_in(query.words, context), lambda run: _was_theirs(run, asker))
     held, ailing, quotas, sizes, one_gpu_jobs, openings = [], [], [], [], [], []
-    # If none knows them, it is our name for them that is wrong.
+    # If no cluster knows the user, we take our name for them to be wrong, and try all.
     open_to_them = [it for it in context.clusters if _may_have_an_account(it, asker)] or context.clusters
     for cluster in context.clusters:
         snapshot = cluster.snapshot
@@ -162,7 +162,7 @@ def answer(query: Query, context: Context) -> Mine | PastJobs | Prose:
         if job.user or job.team:
             limits = headroom_of(snapshot, job.team, job.user)
             quotas += [(cluster, headroom) for headroom in limits if headroom.quota.counts_gpus]
-            quotas += [(cluster, headroom) for headroom in limits if headroom.is_another_need_used_up]
+            quotas += [(cluster, headroom) for headroom in limits if headroom.stops_every_job]
     ended = ended_lately(context, lambda run: _was_theirs(run, asker))
     named = asker.users[0] if query.option("user") else None
     unseen = None if ended or any(named in cluster.names.users for cluster in context.clusters) else named

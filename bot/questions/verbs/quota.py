@@ -92,12 +92,12 @@ class Quotas(Result):
     def _caveats(self, cluster: ClusterView, tightest: Headroom) -> Iterator[str]:
         """To the headline: another limit is used up, or it may borrow."""
         limits = [headroom for its_cluster, headroom in self.rows if its_cluster is cluster]
-        other = next((headroom.quota for headroom in limits if headroom.is_another_need_used_up), None)
+        other = next((headroom.quota for headroom in limits if headroom.stops_every_job), None)
         if other and tightest.left:
             amount = quota_amount(other.resource, other.limit_now)
             yield tr("But {quota} also allows only {amount}, and that is used up.", quota=other.name, amount=amount)
         cohort_has_room = any(it.left for it in limits if it.quota.is_detail and it.quota.counts_gpus)
-        if tightest.must_borrow and cohort_has_room and not other:
+        if tightest.may_only_borrow and cohort_has_room and not other:
             yield tr("It may still borrow from {cohort}.", cohort=tightest.quota.borrows_from)
 
 

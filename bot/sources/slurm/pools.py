@@ -43,7 +43,7 @@ class _Cards:
         return self.devices[min(index, len(self.devices) - 1)].resource
 
 
-_cards_in = lru_cache(maxsize=1024)(_Cards)  # thousands of nodes have the same strings
+_cards_in = lru_cache(maxsize=1024)(_Cards)  # thousands of nodes share one, so it is never changed
 
 
 def count(gres: str, gres_used: str, shares: Sequence[Share], settings: Slurm) -> tuple[list[Pool], list[Member]]:

@@ -25,39 +25,62 @@ def test_a_shaky_node_s_incidents_get_no_tick(gpus):
     assert "Shaky: gpu04" in out and "✅" not in out
 
 
+@pytest.mark.parametrize("cpu", ["requests.cpu", "limits.cpu"])
 @pytest.mark.parametrize(("cpus_used", "verdict"), [(16, "waits"), (8, "fits")])
-def test_room_for_gpus_comes_with_the_other_limit_that_is_used_up(ask, cpus_used, verdict):
-    hard, used = {f"requests.{GPU}": 8, "requests.cpu": 16}, {f"requests.{GPU}": 1, "requests.cpu": cpus_used}
+def test_room_for_gpus_comes_with_the_other_limit_that_is_used_up(ask, cpu, cpus_used, verdict):
+    hard, used = {f"requests.{GPU}": 8, cpu: 16}, {f"requests.{GPU}": 1, cpu: cpus_used}
     items = [node("a"), pod("b/run", "a", 1, cpus_used), quota("b", hard, used)]
     assert ask(items, "free 1 cpu=1 ns=b -o json").json["verdict"] == verdict
     assert ("But b/gpus also allows only 16 CPUs" in " ".join(ask(items, "quota b").out.split())) == (cpus_used == 16)
     assert ("16/16 CPUs" in ask(items, "me ns=b").out) == (cpus_used == 16)
 
 
-@pytest.mark.parametrize(
-    ("borrowing", "used_by_the_other", "verdict"),
-    [({}, 0, "fits"), ({"borrowingLimit": 0}, 0, "waits"), ({}, 4, "waits")],
-)
-def test_a_queue_with_none_left_may_still_borrow(ask, borrowing, used_by_the_other, verdict):
-    def cluster_queue(name, used, **limits):
-        def flavors(*others, **amounts):
-            return [{"name": "f", "resources": [{"name": GPU, **amounts}, *others]}]
+def cluster_queue(name, gpus_used=0, cpus_used=0, cpus=8, **gpu_limits):
+    """With 4 GPUs of its own, in the cohort `all`."""
+    quotas = [
+        {"name": GPU, "nominalQuota": 4, **gpu_limits},
+        {"name": "cpu", "nominalQuota": cpus},
+        {"name": "memory", "nominalQuota": "1Ti"},
+    ]
+    used = [{"name": GPU, "total": gpus_used}, {"name": "cpu", "total": cpus_used}]
+    groups = [{"flavors": [{"name": "f", "resources": quotas}]}]
+    spec = {"cohortName": "all", "namespaceSelector": {}, "resourceGroups": groups}
+    status = {"flavorsReservation": [{"name": "f", "resources": used}]}
+    return item("ClusterQueue", name, version=KUEUE, spec=spec, status=status)
 
-        plenty = [{"name": "cpu", "nominalQuota": 500}, {"name": "memory", "nominalQuota": "1Ti"}]
-        groups = [{"flavors": flavors(*plenty, nominalQuota=4, **limits)}]
-        spec = {"cohortName": "all", "namespaceSelector": {}, "resourceGroups": groups}
-        return item("ClusterQueue", name, version=KUEUE, spec=spec, status={"flavorsReservation": flavors(total=used)})
 
-    items = [
+def team_b_in(own_queue, other_queue):
+    return [
         node("a"),
         pod("b/run", "a", 4),
         item("ResourceFlavor", "f", version=KUEUE, spec={}),
         item("LocalQueue", "default", "b", version=KUEUE, spec={"clusterQueue": "own"}),
-        cluster_queue("own", 4, **borrowing),
-        cluster_queue("other", used_by_the_other),
+        cluster_queue("own", **own_queue),
+        cluster_queue("other", **other_queue),
     ]
-    assert ask(items, "free 1 ns=b -o json").json["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "verdict"),
+    [
+        ({}, {}, "fits"),
+        ({"borrowingLimit": 0}, {}, "waits"),
+        ({}, {"gpus_used": 4}, "waits"),
+        ({"cpus_used": 8}, {}, "fits"),
+        ({"cpus_used": 8}, {"cpus": 0}, "waits"),
+    ],
+)
+def test_a_queue_with_none_left_may_still_borrow(ask, own, other, verdict):
+    items = team_b_in({"gpus_used": 4, **own}, other)
+    assert ask(items, "free 1 cpu=1 ns=b -o json").json["verdict"] == verdict
     assert ("It may still borrow from all." in ask(items, "quota b").out) == (verdict == "fits")
+
+
+@pytest.mark.parametrize(("cpus_to_borrow", "verdict"), [(8, "fits"), (0, "waits")])
+def test_a_queue_s_room_for_gpus_comes_with_its_cohort_s_lack_of_cpus(ask, cpus_to_borrow, verdict):
+    items = team_b_in({"gpus_used": 1, "cpus_used": 8}, {"cpus": cpus_to_borrow})
+    assert ask(items, "free 1 cpu=1 ns=b -o json").json["verdict"] == verdict
+    assert ("also allows only 8 CPUs" in " ".join(ask(items, "quota b").out.split())) == (verdict == "waits")
 
 
 @pytest.mark.parametrize(
