@@ -104,7 +104,7 @@ def test_a_promise_to_a_pod_that_is_not_in_line(ask, nominee, wait):
 
 def test_a_node_is_likely_to_be_empty_once_its_last_pod_has_terminated():
     now = int(time.time())
-    leaving = {"deletionTimestamp": stamp(now + 10 * MINUTE)}
+    leaving = REPLICA | {"deletionTimestamp": stamp(now + 10 * MINUTE)}
     cluster = snapshot([node("a"), pod("t/last", "a", 8, meta=leaving, status={"startTime": stamp(now - HOUR)})], now)
     used_to_limits = Habits(runs={"limited": [1.0] * 100}, sorted_runs={"limited": [1.0] * 100})
     assert emptying_of(cluster, cluster.nodes, used_to_limits).likely == pytest.approx(now + 10 * MINUTE, abs=MINUTE)
